@@ -24,61 +24,47 @@ libapilb_a_SOURCES = \
 	src/base/text.c src/base/text.h \
 	src/cli/check.c \
 	src/cli/commands.h \
-	src/cli/doctor.c src/cli/doctor.h \
-	src/cli/doctor_cluster.c \
-	src/cli/doctor_node.c \
-	src/cli/doctor_servers.c \
-	src/cli/doctor_ward.c \
+	src/cli/doctor/cluster.c \
+	src/cli/doctor/doctor.c src/cli/doctor/doctor.h \
+	src/cli/doctor/node.c \
+	src/cli/doctor/servers.c \
+	src/cli/doctor/targets.c \
 	src/cli/fetch.c src/cli/fetch.h \
 	src/cli/reload.c \
 	src/cli/status.c \
 	src/cli/terminal.c src/cli/terminal.h \
 	src/cli/wait.c \
+	src/config/addresses.c \
+	src/config/config.c src/config/config.h \
+	src/config/file_text.c src/config/file_text.h \
+	src/config/keys.c src/config/keys.h \
+	src/config/kubeconfig.c src/config/kubeconfig.h \
+	src/config/manifest.c src/config/manifest.h \
+	src/config/no_proxy.c src/config/no_proxy.h \
+	src/config/print.c \
+	src/config/seed.c src/config/seed.h \
+	src/config/server_file.c src/config/server_file.h \
+	src/config/urls.c \
+	src/config/values.c \
+	src/config/yaml_text.c src/config/yaml_text.h \
+	src/config/yaml_tree.c src/config/yaml_tree.h \
 	src/daemon/admin.c src/daemon/admin.h \
-	src/daemon/api.c src/daemon/api.h \
-	src/daemon/balancer.c src/daemon/balancer.h \
-	src/daemon/claims.c src/daemon/claims.h \
-	src/daemon/connection.c src/daemon/connection.h \
 	src/daemon/context.h \
-	src/daemon/credentials.c src/daemon/credentials.h \
 	src/daemon/daemon.c src/daemon/daemon.h \
-	src/daemon/dialer.c src/daemon/dialer.h \
-	src/daemon/discovery.c src/daemon/discovery.h \
-	src/daemon/expect.c src/daemon/expect.h \
-	src/daemon/name.c src/daemon/name.h \
+	src/daemon/listeners.c src/daemon/listeners.h \
 	src/daemon/pools.c src/daemon/pools.h \
-	src/daemon/ports.c src/daemon/ports.h \
-	src/daemon/prober.c src/daemon/prober.h \
-	src/daemon/request.c src/daemon/request.h \
 	src/daemon/restart.c src/daemon/restart.h \
-	src/daemon/routes.c src/daemon/routes.h \
-	src/daemon/saved.c src/daemon/saved.h \
-	src/daemon/seed_file.c src/daemon/seed_file.h \
-	src/daemon/seeds.c src/daemon/seeds.h \
 	src/daemon/settings.c src/daemon/settings.h \
-	src/format/config.c src/format/config.h \
-	src/format/config_addresses.c \
-	src/format/config_keys.c src/format/config_keys.h \
-	src/format/config_print.c \
-	src/format/config_urls.c \
-	src/format/config_values.c \
+	src/daemon/static_pods.c src/daemon/static_pods.h \
 	src/format/endpoints.c src/format/endpoints.h \
-	src/format/file_text.c src/format/file_text.h \
 	src/format/handover.c src/format/handover.h \
 	src/format/hello.c src/format/hello.h \
 	src/format/json.c src/format/json.h \
-	src/format/kubeconfig.c src/format/kubeconfig.h \
 	src/format/leases.c src/format/leases.h \
-	src/format/manifest.c src/format/manifest.h \
 	src/format/metrics.c \
-	src/format/no_proxy.c src/format/no_proxy.h \
 	src/format/report.h \
-	src/format/seed.c src/format/seed.h \
-	src/format/server_file.c src/format/server_file.h \
-	src/format/state.c src/format/state.h \
+	src/format/saved_list.c src/format/saved_list.h \
 	src/format/status.c \
-	src/format/yaml_text.c src/format/yaml_text.h \
-	src/format/yaml_tree.c src/format/yaml_tree.h \
 	src/net/batch.c src/net/batch.h \
 	src/net/channel.c src/net/channel.h \
 	src/net/connector.c src/net/connector.h \
@@ -107,9 +93,23 @@ libapilb_a_SOURCES = \
 	src/policy/patience.c \
 	src/policy/pool.c src/policy/pool.h \
 	src/policy/private.h \
-	src/policy/questions.c \
+	src/policy/probing.c \
 	src/policy/rebalance.c \
-	src/policy/rules.h
+	src/policy/rules.h \
+	src/proxy/balancer.c src/proxy/balancer.h \
+	src/proxy/connection.c src/proxy/connection.h \
+	src/proxy/dialer.c src/proxy/dialer.h \
+	src/proxy/prober.c src/proxy/prober.h \
+	src/sources/cluster.c src/sources/cluster.h \
+	src/sources/expect.c src/sources/expect.h \
+	src/sources/saved.c src/sources/saved.h \
+	src/sources/seed_file.c src/sources/seed_file.h \
+	src/sources/seeds.c src/sources/seeds.h \
+	src/upstream/api.c src/upstream/api.h \
+	src/upstream/credentials.c src/upstream/credentials.h \
+	src/upstream/name.c src/upstream/name.h \
+	src/upstream/request.c src/upstream/request.h \
+	src/upstream/routes.c src/upstream/routes.h
 
 substitute = $(SED) -e 's|@sbindir[@]|$(sbindir)|g' -e 's|@sysconfdir[@]|$(sysconfdir)|g' \
 	-e 's|@localstatedir[@]|$(localstatedir)|g' -e 's|@VERSION[@]|$(VERSION)|g'

@@ -1,9 +1,9 @@
 /* apilb check: validates with no network, and prints the effective configuration. */
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "daemon/credentials.h"
-#include "format/server_file.h"
+#include "config/server_file.h"
 #include "os/log.h"
+#include "upstream/credentials.h"
 
 #include <stdlib.h>
 #include <string.h>

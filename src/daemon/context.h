@@ -2,7 +2,7 @@
 #ifndef APILB_DAEMON_CONTEXT_H
 #define APILB_DAEMON_CONTEXT_H
 
-#include "format/config.h"
+#include "config/config.h"
 #include "net/loop.h"
 
 struct context {

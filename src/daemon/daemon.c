@@ -1,16 +1,16 @@
 /* The daemon's life: start, reload and stop. */
 #include "daemon/daemon.h"
 #include "daemon/admin.h"
-#include "daemon/connection.h"
-#include "daemon/credentials.h"
-#include "daemon/dialer.h"
-#include "daemon/ports.h"
+#include "daemon/listeners.h"
 #include "daemon/restart.h"
-#include "daemon/routes.h"
-#include "daemon/saved.h"
 #include "os/clock.h"
 #include "os/log.h"
 #include "os/process.h"
+#include "proxy/connection.h"
+#include "proxy/dialer.h"
+#include "sources/saved.h"
+#include "upstream/credentials.h"
+#include "upstream/routes.h"
 
 #include <inttypes.h>
 #include <signal.h>

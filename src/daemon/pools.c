@@ -1,13 +1,13 @@
 #include "daemon/pools.h"
 #include "base/random.h"
-#include "daemon/credentials.h"
-#include "daemon/discovery.h"
-#include "daemon/expect.h"
-#include "daemon/ports.h"
-#include "daemon/saved.h"
-#include "format/state.h"
+#include "daemon/listeners.h"
+#include "format/saved_list.h"
 #include "os/clock.h"
 #include "policy/members.h"
+#include "sources/cluster.h"
+#include "sources/expect.h"
+#include "sources/saved.h"
+#include "upstream/credentials.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,9 +2,9 @@
 #ifndef APILB_DAEMON_POOLS_H
 #define APILB_DAEMON_POOLS_H
 
-#include "daemon/balancer.h"
 #include "format/report.h"
 #include "net/watcher.h"
+#include "proxy/balancer.h"
 
 struct pool_entry {
     TAILQ_ENTRY(pool_entry) entry;

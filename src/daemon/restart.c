@@ -1,14 +1,14 @@
 #include "daemon/restart.h"
 #include "base/text.h"
-#include "daemon/connection.h"
-#include "daemon/dialer.h"
-#include "daemon/ports.h"
-#include "daemon/saved.h"
+#include "daemon/listeners.h"
 #include "os/clock.h"
 #include "os/log.h"
 #include "os/socket.h"
 #include "policy/health.h"
 #include "policy/members.h"
+#include "proxy/connection.h"
+#include "proxy/dialer.h"
+#include "sources/saved.h"
 
 #include <stdlib.h>
 #include <string.h>

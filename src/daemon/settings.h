@@ -2,7 +2,7 @@
 #ifndef APILB_DAEMON_SETTINGS_H
 #define APILB_DAEMON_SETTINGS_H
 
-#include "format/config.h"
+#include "config/config.h"
 
 #define DEFAULT_CONFIG_PATH SYSCONFDIR "/apilb/apilb.yaml"
 /* In $RUNTIME_DIRECTORY, after each reload: empty, or why it was refused. */

@@ -3,7 +3,7 @@
 #ifndef APILB_FORMAT_REPORT_H
 #define APILB_FORMAT_REPORT_H
 
-#include "format/config.h"
+#include "config/config.h"
 #include "policy/pool.h"
 
 enum discovery_mode {

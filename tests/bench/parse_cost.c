@@ -1,9 +1,9 @@
 /* What the parsers cost as their input grows, and what input past a limit costs to refuse.
  * Run it with `make parse-cost`. Each measurement has a process of its own. */
-#include "format/config.h"
+#include "config/config.h"
+#include "config/kubeconfig.h"
+#include "config/server_file.h"
 #include "format/endpoints.h"
-#include "format/kubeconfig.h"
-#include "format/server_file.h"
 
 #include <float.h>
 #include <stdio.h>

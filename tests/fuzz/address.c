@@ -3,7 +3,7 @@
 
 #include "base/host.h"
 #include "base/text.h"
-#include "format/no_proxy.h"
+#include "config/no_proxy.h"
 
 static void check_address(const struct address *address)
 {

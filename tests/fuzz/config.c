@@ -2,7 +2,7 @@
  * Lines that start with "--" and a letter, at the start of the input, are flags. */
 #include "fuzz.h"
 
-#include "format/config.h"
+#include "config/config.h"
 
 #include <ctype.h>
 

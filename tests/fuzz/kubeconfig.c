@@ -2,8 +2,8 @@
  */
 #include "fuzz.h"
 
-#include "format/kubeconfig.h"
-#include "format/manifest.h"
+#include "config/kubeconfig.h"
+#include "config/manifest.h"
 
 #define PATH "/etc/kubernetes/kubelet.conf"
 

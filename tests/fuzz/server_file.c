@@ -1,8 +1,8 @@
 /* Server files and count files: a mistake names its line, and a list written out reads back. */
 #include "fuzz.h"
 
-#include "format/config.h"
-#include "format/server_file.h"
+#include "config/config.h"
+#include "config/server_file.h"
 
 #define PATH "servers"
 

@@ -1,7 +1,7 @@
 /* The saved list: whatever loads is usable, and is saved in a form that loads back the same. */
 #include "fuzz.h"
 
-#include "format/state.h"
+#include "format/saved_list.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

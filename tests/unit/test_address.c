@@ -1,7 +1,7 @@
 /* Addresses, hosts, ranges and NO_PROXY. */
 #include "unit.h"
 
-#include "format/no_proxy.h"
+#include "config/no_proxy.h"
 
 START_TEST(hosts_are_read_as_people_write_them)
 {

@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/text.h"
-#include "format/config.h"
+#include "config/config.h"
 
 #include <syslog.h>
 

@@ -1,8 +1,8 @@
 /* Kubeconfigs and static-pod manifests. */
 #include "unit.h"
 
-#include "format/kubeconfig.h"
-#include "format/manifest.h"
+#include "config/kubeconfig.h"
+#include "config/manifest.h"
 
 #include <stdio.h>
 

@@ -4,7 +4,7 @@
 
 #include "base/random.h"
 #include "format/handover.h"
-#include "format/state.h"
+#include "format/saved_list.h"
 
 #include <inttypes.h>
 

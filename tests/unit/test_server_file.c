@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "format/config.h"
-#include "format/server_file.h"
+#include "config/config.h"
+#include "config/server_file.h"
 
 static void assert_refused(const char *text, const char *expected)
 {

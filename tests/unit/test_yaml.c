@@ -1,9 +1,9 @@
 /* The text decoder and the YAML tree, which every file that people write goes through. */
 #include "unit.h"
 
-#include "format/config.h"
-#include "format/file_text.h"
-#include "format/yaml_tree.h"
+#include "config/config.h"
+#include "config/file_text.h"
+#include "config/yaml_tree.h"
 
 static void assert_decodes(const char *bytes, size_t length, const char *expected)
 {

@@ -1,0 +1,104 @@
+/* The configuration: flags and YAML in, one validated struct out. Reads no files. */
+#ifndef APILB_CONFIG_CONFIG_H
+#define APILB_CONFIG_CONFIG_H
+
+#include "base/buffer.h"
+#include "policy/rules.h"
+
+#define CONFIG_MAX_BYTES ((size_t)1024 * 1024) /* for every file that people write */
+#define CONFIG_MAX_POOLS 32
+#define CONFIG_MAX_LISTENERS 16 /* in a pool */
+#define CONFIG_MAX_RANGES 256   /* in discovery-cidr */
+#define CONFIG_MAX_NO_PROXY 16384
+#define EXPECT_MAX 65535
+#define APISERVER_PORT 6443
+
+/* Throughout, a string that is not set is NULL, and lists hold no duplicates. */
+
+enum probe_kind {
+    PROBE_READYZ,
+    PROBE_TCP,
+    PROBE_HTTP,
+    PROBE_HTTPS,
+};
+
+struct probe_config {
+    enum probe_kind kind;
+    uint16_t port; /* of a URL; 0 for the server's own */
+    char *path;    /* of a URL, with its query; printable ASCII, no spaces */
+};
+
+/* Both parts are safe in a URL's path or query as they stand. */
+struct service_config {
+    char *namespace, *name;
+    char *port; /* a port's name or number; NULL for the first */
+};
+
+struct expect_config {
+    char *lease_namespace, *lease_selector; /* the selector is not yet URL-encoded */
+    char *file;
+    unsigned minimum;
+};
+
+struct pool_config {
+    char *name; /* [a-z0-9-], at most 63 */
+    struct address *listen;
+    size_t listen_count;
+    bool listen_is_default;
+    struct host *seeds;
+    size_t seed_count;
+    char *server_file;
+    uint16_t port; /* further pools: the apiservers' hosts, on this port */
+    struct service_config service;
+    struct probe_config probe;
+    char *tls_server_name;
+    struct rules rules;
+    struct expect_config expect;
+};
+
+struct proxy_config {
+    bool enabled;
+    struct host host;
+    char *user, *password; /* percent-decoded */
+    char *bypass;          /* `no-proxy`, else NO_PROXY or no_proxy; comma-separated */
+};
+
+struct config {
+    struct pool_config *pools; /* the first is "apiserver" */
+    size_t pool_count;
+    char *kubeconfig, *ca_file, *state_dir;
+    char *manifest_dir; /* NULL for off */
+    bool discovery;
+    usec discovery_interval;
+    uint16_t discovery_port;
+    struct cidr *discovery_cidrs;
+    size_t discovery_cidr_count;
+    unsigned max_connections; /* 0 for what the descriptor limit allows */
+    struct proxy_config proxy;
+    struct address admin; /* AF_UNSPEC for off */
+    int log_level;        /* LOG_DEBUG, LOG_INFO, LOG_WARNING or LOG_ERR of <syslog.h> */
+    bool log_json;
+};
+
+/* What a configuration is made from, beside STATE_DIRECTORY, HTTPS_PROXY and NO_PROXY. */
+struct config_input {
+    int flag_count;
+    char *const *flags; /* "--key value" or "--key=value"; --config is skipped */
+    const char *path;   /* for messages, and the base of relative paths in the text */
+    const char *text;   /* NULL for no file */
+    size_t length;
+};
+
+/* The value of the last --config among the flags, or NULL. */
+const char *config_path_flag(int flag_count, char *const *flags);
+/* NULL on a mistake, with "PATH:LINE: CAUSE" or "--FLAG: CAUSE", which never quotes a password. */
+struct config *config_new(const struct config_input *input, struct error *error);
+void config_free(struct config *config);
+/* False, with the cause, if the host is plainly one of the configuration's own listeners. */
+bool config_may_dial(const struct config *config, const struct host *host, struct error *error);
+/* The canonical form: YAML that loads back to the same, but for a masked proxy password. */
+void config_print(const struct config *config, struct buffer *out);
+/* A line or two for each flag, for --help. */
+void config_print_flags(struct buffer *out);
+
+#endif

@@ -1,0 +1,24 @@
+/* The ports that a kube-apiserver static pod on this node has, or will want. Whichever of us starts
+ * second fails to bind, so holding such a port could keep a control plane from starting. */
+#ifndef APILB_DAEMON_STATIC_PODS_H
+#define APILB_DAEMON_STATIC_PODS_H
+
+#include "base/address.h"
+#include "net/watcher.h"
+
+#define CLAIMS_MAX 8
+
+struct claims {
+    size_t count;
+    struct {
+        struct address address;
+        char manifest[256];
+    } items[CLAIMS_MAX];
+};
+
+/* `directory` and `watcher` may be NULL. If something can't be read, the old claims stay. */
+void claims_read(struct claims *claims, const char *directory, struct watcher *watcher);
+/* The manifest that a listener on `address` would be in the way of, or NULL. */
+const char *claims_find(const struct claims *claims, const struct address *address);
+
+#endif

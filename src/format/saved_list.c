@@ -1,0 +1,121 @@
+#include "format/saved_list.h"
+#include "format/json.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define LATEST_TIME ((int64_t)1 << 40)
+
+static bool parse_lines(const json_t *root, const char *key, struct buffer *out,
+                        struct error *error)
+{
+    const json_t *array = json_object_get(root, key), *item;
+    size_t i;
+    if (!json_is_array(array))
+        return error_set(error, "\"%s\" is not a list", key);
+    json_array_foreach (array, i, item) {
+        const char *line = json_string_value(item);
+        if (!line || !line[0] || strchr(line, '\n'))
+            return error_set(error, "\"%s\" has a bad entry", key);
+        buffer_printf(out, "%s\n", line);
+    }
+    return !out->failed || error_set(error, "out of memory");
+}
+
+static bool parse_server(const char *text, struct address *address, struct error *error)
+{
+    return address_parse(text ? text : "", address, error) &&
+           (address_can_serve(address) || error_set(error, "%s can't be a server", text));
+}
+
+static bool parse_root(const json_t *root, struct saved_state *state, struct error *error)
+{
+    int64_t version = json_number_of(root, "version", 1, INT32_MAX, 0);
+    if (version != STATE_VERSION)
+        return error_set(error, "its format is version %d, and this apilb reads version %d",
+                         (int)version, STATE_VERSION);
+    if (!parse_lines(root, "ca", &state->authorities, error) ||
+        !parse_lines(root, "seeds", &state->seeds, error))
+        return false;
+
+    const json_t *servers = json_object_get(root, "servers"), *item;
+    const json_t *formers = json_object_get(root, "former");
+    size_t i;
+    if (!json_is_array(servers) || json_array_size(servers) > POOL_MAX_SERVERS ||
+        json_array_size(formers) > FORMER_MAX_COUNT)
+        return error_set(error, "its servers are missing, or over the limit");
+    json_array_foreach (servers, i, item) {
+        struct address address;
+        if (!parse_server(json_string_value(item), &address, error))
+            return false;
+        address_set_add(&state->servers, &address);
+    }
+    json_array_foreach (formers, i, item) {
+        struct former *former = &state->former[state->former_count++];
+        former->delisted = json_number_of(item, "delisted", 0, LATEST_TIME, 0);
+        if (!parse_server(json_text_of(item, "address"), &former->address, error))
+            return false;
+    }
+    return true;
+}
+
+bool state_parse(const char *text, size_t length, struct saved_state *state, struct error *error)
+{
+    json_t *root = json_parse_object(text, length, error);
+    bool good = root && parse_root(root, state, error);
+    json_decref(root);
+    if (!good)
+        state_clear(state);
+    return good;
+}
+
+static json_t *print_lines(const struct buffer *lines)
+{
+    json_t *array = lines->failed ? NULL : json_array();
+    for (size_t at = 0, length; at < lines->length; at += length + 1) {
+        length = strcspn(lines->data + at, "\n");
+        array = json_push(array, json_stringn(lines->data + at, length));
+    }
+    return array;
+}
+
+/* A `struct former` starts with its address, so this serves for those too. */
+static int compare_addresses(const void *a, const void *b)
+{
+    return address_compare(a, b);
+}
+
+void state_print(struct saved_state *state, struct buffer *out)
+{
+    json_t *servers = json_array(), *formers = json_array();
+    qsort(state->servers.items, state->servers.count, sizeof(struct address), compare_addresses);
+    qsort(state->former, state->former_count, sizeof(struct former), compare_addresses);
+    for (size_t i = 0; i < state->servers.count; i++)
+        servers = json_push(servers, json_string(address_format(&state->servers.items[i]).text));
+    for (size_t i = 0; i < state->former_count; i++)
+        formers = json_push(formers, json_pack("{ss sI}", "address",
+                                               address_format(&state->former[i].address).text,
+                                               "delisted", (json_int_t)state->former[i].delisted));
+    json_write(out,
+               json_pack("{si so so so so}", "version", STATE_VERSION, "ca",
+                         print_lines(&state->authorities), "seeds", print_lines(&state->seeds),
+                         "servers", servers, "former", formers),
+               JSON_INDENT(2));
+}
+
+void state_clear(struct saved_state *state)
+{
+    buffer_clear(&state->authorities);
+    buffer_clear(&state->seeds);
+    state->servers.count = state->former_count = 0;
+}
+
+bool authorities_overlap(const struct buffer *ours, const struct buffer *authorities)
+{
+    for (size_t at = 0, length; ours->length && at < authorities->length; at += length) {
+        length = strcspn(authorities->data + at, "\n") + 1;
+        if (memmem(ours->data, ours->length, authorities->data + at, length))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,160 @@
+#include "sources/expect.h"
+#include "base/random.h"
+#include "config/server_file.h"
+#include "format/leases.h"
+#include "os/clock.h"
+#include "os/log.h"
+#include "os/process.h"
+#include "upstream/api.h"
+
+#include <stdlib.h>
+
+#define RETRY_FORBIDDEN 3 /* in discovery intervals */
+#define MAX_RETRY_AFTER MINUTE
+
+struct count {
+    bool known;
+    unsigned value;
+    struct error trouble;
+};
+
+struct expect {
+    struct balancer *balancer;
+    struct api *api;
+    struct timer timer;
+    uint64_t random;
+    bool wants_server;
+    struct count leases, file;
+    unsigned logged;
+};
+
+/* Leases are live, so they come first; the file stands in for them; the minimum is a floor. */
+static unsigned expected(const struct expect *expect)
+{
+    const struct count *count = expect->leases.known ? &expect->leases : &expect->file;
+    return MAX(count->known ? count->value : 0, expect->balancer->config->expect.minimum);
+}
+
+static void set_count(struct expect *expect, struct count *count, unsigned value, const char *error)
+{
+    const char *name = expect->balancer->config->name;
+    struct error subject;
+    error_set(&subject, "%s: expect", name);
+    log_trouble(&count->trouble, LOG_WARNING, subject.text, error);
+    count->known = !error;
+    count->value = value;
+    if (expected(expect) != expect->logged)
+        log_info("%s: the expected number of servers is %u", name,
+                 expect->logged = expected(expect));
+}
+
+static void poll_later(struct expect *expect, unsigned intervals, usec at_least)
+{
+    usec wait = intervals * expect->balancer->context->config->discovery_interval;
+    timer_set(&expect->timer,
+              clock_now() + MAX(random_scale(&expect->random, wait, 90, 110), at_least));
+}
+
+static void on_done(const struct http_reply *reply, const char *error, void *owner)
+{
+    struct expect *expect = owner;
+    struct error cause;
+    unsigned value = 0;
+    if (reply->status == 403) {
+        error_set(&cause, "%s; apply rbac-pools.yaml to let nodes read them", error);
+        error = cause.text;
+    }
+    /* By the apiserver's clock, since a node's may be far off. */
+    if (!error && !leases_count(reply->body.data, reply->body.length,
+                                reply->date ? reply->date : clock_wall(), &value, &cause))
+        error = cause.text;
+    set_count(expect, &expect->leases, value, error);
+    poll_later(expect, reply->status == 403 ? RETRY_FORBIDDEN : 1,
+               MIN(reply->retry_after * SECOND, MAX_RETRY_AFTER));
+}
+
+static void on_timer(void *owner)
+{
+    struct expect *expect = owner;
+    const struct expect_config *config = &expect->balancer->config->expect;
+    struct buffer path = {0};
+    buffer_printf(&path, "/apis/coordination.k8s.io/v1/namespaces/%s/leases?labelSelector=",
+                  config->lease_namespace);
+    api_encode(&path, config->lease_selector);
+    buffer_printf(&path, "&resourceVersion=0");
+    enum api_start start =
+        path.failed ? API_NO_SERVER : api_get(expect->api, "Leases", path.data, 0);
+    buffer_clear(&path);
+    expect->wants_server = start == API_NO_SERVER;
+    if (start == API_STARTED)
+        return;
+    if (expect->leases.known || start == API_NO_CREDENTIALS)
+        set_count(expect, &expect->leases, 0,
+                  expect->wants_server ? "there is no server to ask for Leases"
+                                       : "there are no credentials to read Leases with");
+    poll_later(expect, 1, 0);
+}
+
+void expect_restart(struct expect *expect)
+{
+    bool on = expect->balancer->config->expect.lease_namespace && !expect->balancer->retired;
+    api_close(expect->api);
+    expect->wants_server = false;
+    if (!on)
+        expect->leases = (struct count){0};
+    timer_set(&expect->timer, on ? 0 : NEVER);
+}
+
+void expect_review(struct expect *expect, struct watcher *watcher)
+{
+    const char *path = expect->balancer->config->expect.file;
+    struct buffer text = {0};
+    struct error error;
+    unsigned value = 0;
+    if (!path) {
+        expect->file = (struct count){0};
+        return;
+    }
+    bool good = watcher_read(watcher, path, CONFIG_MAX_BYTES, &text, &error) == FILE_READ &&
+                count_file_parse(path, text.data, text.length, &value, &error);
+    set_count(expect, &expect->file, value, good ? NULL : error.text);
+    buffer_clear(&text);
+}
+
+void expect_follow_health(struct expect *expect)
+{
+    if (api_follow_health(expect->api) || expect->wants_server)
+        timer_set(&expect->timer, 0);
+}
+
+void expect_report(const struct expect *expect, struct pool_report *report)
+{
+    const struct expect_config *config = &expect->balancer->config->expect;
+    report->expects = config->lease_namespace || config->file || config->minimum;
+    report->expected = expected(expect);
+    report->expect_error =
+        expect->leases.trouble.text[0] ? expect->leases.trouble.text : expect->file.trouble.text;
+}
+
+struct expect *expect_new(struct balancer *balancer, struct balancer *apiservers)
+{
+    static const struct api_handlers handlers = {.done = on_done};
+    struct expect *expect = calloc(1, sizeof *expect);
+    if (!expect || !(expect->api = api_new(apiservers, &handlers, expect))) {
+        free(expect);
+        return NULL;
+    }
+    expect->balancer = balancer;
+    expect->random = process_random_seed();
+    timer_init(&expect->timer, balancer->context->loop, on_timer, expect);
+    return expect;
+}
+
+void expect_free(struct expect *expect)
+{
+    if (!expect)
+        return;
+    timer_set(&expect->timer, NEVER);
+    api_free(expect->api);
+    free(expect);
+}

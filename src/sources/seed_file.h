@@ -1,0 +1,21 @@
+/* A `server-file`, as last it was good. Emptying, breaking or deleting it changes nothing. */
+#ifndef APILB_SOURCES_SEED_FILE_H
+#define APILB_SOURCES_SEED_FILE_H
+
+#include "base/host.h"
+#include "net/watcher.h"
+
+/* A zeroed one is empty. */
+struct seed_file {
+    struct host *hosts;
+    size_t count;
+    struct buffer text;
+    struct error trouble;
+};
+
+/* A NULL path empties it. */
+void seed_file_review(struct seed_file *file, const char *pool, const char *path,
+                      struct watcher *watcher);
+void seed_file_clear(struct seed_file *file);
+
+#endif

@@ -1,0 +1,38 @@
+/* The CA and the node's credentials, from the kubeconfig and `ca-file`. They may appear late,
+ * rotate or vanish. What is absent is given up; what is there but broken changes nothing. */
+#ifndef APILB_UPSTREAM_CREDENTIALS_H
+#define APILB_UPSTREAM_CREDENTIALS_H
+
+#include "config/config.h"
+#include "config/kubeconfig.h"
+#include "net/tls.h"
+#include "net/watcher.h"
+
+/* From mild to grave. */
+enum credentials_fault {
+    CREDENTIALS_FINE,
+    CREDENTIALS_ABSENT, /* as before a join */
+    CREDENTIALS_UNREADABLE,
+    CREDENTIALS_UNSUPPORTED,
+    CREDENTIALS_MALFORMED,
+};
+
+/* Read-only outside credentials.c. */
+struct credentials {
+    struct kubeconfig *kubeconfig; /* the last that could be read, or NULL */
+    struct tls *tls;
+    struct buffer token;
+    struct error trouble; /* why something is missing or stale; empty if nothing is */
+    enum credentials_fault fault;
+    uint64_t ca_hash, identity_hash, hash;
+};
+
+struct credentials *credentials_new(void);
+void credentials_free(struct credentials *credentials);
+
+/* Reads the files again. `watcher` may be NULL. Returns whether requests would now differ. */
+bool credentials_review(struct credentials *credentials, const struct config *config,
+                        struct watcher *watcher);
+bool credentials_has_identity(const struct credentials *credentials);
+
+#endif

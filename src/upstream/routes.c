@@ -1,0 +1,93 @@
+#include "upstream/routes.h"
+#include "base/text.h"
+#include "config/no_proxy.h"
+#include "os/clock.h"
+#include "upstream/name.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Many dials may fail at one of the proxy's addresses together. They count as one. */
+#define TURN_GAP (250 * MILLISECOND)
+
+struct routes {
+    struct loop *loop;
+    const struct proxy_config *proxy;
+    struct name *name; /* the proxy's */
+    struct buffer authorization;
+    size_t turn;
+    usec turned_at;
+};
+
+struct routes *routes_new(struct loop *loop)
+{
+    struct routes *routes = calloc(1, sizeof *routes);
+    if (routes)
+        routes->loop = loop;
+    return routes;
+}
+
+void routes_free(struct routes *routes)
+{
+    if (!routes)
+        return;
+    name_free(routes->name);
+    buffer_clear(&routes->authorization);
+    free(routes);
+}
+
+static void on_name_changed(void *owner)
+{
+    (void)owner; /* the addresses are looked at for each dial */
+}
+
+void routes_configure(struct routes *routes, const struct proxy_config *proxy)
+{
+    const char *name = proxy->enabled ? proxy->host.name : "";
+    routes->proxy = proxy;
+    if (!routes->name || strcmp(routes->name->text, name) != 0) {
+        name_free(routes->name);
+        routes->name = name[0] ? name_new(routes->loop, name, on_name_changed, routes) : NULL;
+    }
+    struct buffer plain = {0};
+    buffer_clear(&routes->authorization);
+    if (proxy->enabled && proxy->user &&
+        buffer_printf(&plain, "%s:%s", proxy->user, proxy->password))
+        text_to_base64(&routes->authorization, plain.data, plain.length);
+    buffer_clear(&plain);
+}
+
+struct route routes_find_port(struct routes *routes, const char *name,
+                              const struct address *address, uint16_t port)
+{
+    const struct proxy_config *proxy = routes->proxy;
+    struct host target = {.address = *address};
+    target.address.port = port;
+    if (!proxy->enabled || no_proxy_matches(proxy->bypass, name, address))
+        return (struct route){.address = target.address};
+
+    if (address->family == AF_UNSPEC)
+        text_copy(target.name, sizeof target.name, name);
+    struct route route = {.address = proxy->host.address,
+                          .proxied = true,
+                          .target = host_format(&target),
+                          .authorization = routes->authorization.data};
+    if (routes->name && routes->name->count) {
+        route.address = routes->name->addresses[routes->turn % routes->name->count];
+        route.address.port = proxy->host.address.port;
+    }
+    return route;
+}
+
+struct route routes_find(struct routes *routes, const char *name, const struct address *address)
+{
+    return routes_find_port(routes, name, address, address->port);
+}
+
+void routes_note_failure(struct routes *routes, const struct failure *failure)
+{
+    if (!failure->at_proxy || clock_now() < routes->turned_at + TURN_GAP)
+        return;
+    routes->turn++;
+    routes->turned_at = clock_now();
+}
