@@ -68,8 +68,8 @@ static void describe_credentials(const struct credentials *credentials, struct b
         comment(out, "credentials", "a client certificate");
     if (credentials->token.length)
         comment(out, "credentials", "a token");
-    if (credentials->trouble.text[0])
-        comment(out, "credentials", credentials->trouble.text);
+    if (credentials->last_error.text[0])
+        comment(out, "credentials", credentials->last_error.text);
 }
 
 static bool check_credentials(const struct config *config, struct buffer *out, struct error *error)
@@ -77,10 +77,10 @@ static bool check_credentials(const struct config *config, struct buffer *out, s
     struct credentials *credentials = credentials_new();
     if (!credentials)
         return error_set(error, "out of memory");
-    credentials_review(credentials, config, NULL);
+    credentials_refresh(credentials, config, NULL);
     describe_credentials(credentials, out);
     bool good = credentials->fault != CREDENTIALS_MALFORMED;
-    *error = credentials->trouble;
+    *error = credentials->last_error;
     credentials_free(credentials);
     return good;
 }

@@ -308,7 +308,7 @@ static bool read_pools(const struct loader *loader, const struct node *root)
     config->pools[0].name = strdup("apiserver");
     bool ok = config->pools[0].name || error_set(loader->error, "out of memory");
     for (size_t i = 0; ok && i < count; i++) {
-        config->pools[i].rules.explores = i > 0;
+        config->pools[i].rules.clients_seek_all_servers = i > 0;
         ok = read_keys(loader, &config->pools[i], maps[i], KEY_EARLY);
     }
     for (size_t i = 0; ok && i < count; i++)

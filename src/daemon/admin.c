@@ -9,7 +9,7 @@ void admin_page(const char *path, const struct report *report, struct http_page 
     if (strcmp(path, "/livez") == 0) {
         buffer_printf(&page->body, "ok\n");
     } else if (strcmp(path, "/readyz") == 0) {
-        bool ready = pool_count_options(report->pools[0].pool) > 0;
+        bool ready = pool_count_usable(report->pools[0].pool) > 0;
         page->status = ready ? 200 : 503;
         buffer_printf(&page->body, "%s\n", ready ? "ok" : "no apiserver is usable");
     } else if (strcmp(path, "/status") == 0) {
@@ -37,7 +37,7 @@ void admin_summary(const struct report *report, struct error *summary)
         POOL_FOREACH (server, pool->pool)
             listed += server->sources != 0;
         buffer_printf(&line, "%s%s: %u of %u servers usable", i ? "; " : "", pool->name,
-                      pool_count_options(pool->pool), listed);
+                      pool_count_usable(pool->pool), listed);
         if (pool->listen_error)
             buffer_printf(&line, ", NOT LISTENING (%s)", pool->listen_error);
     }

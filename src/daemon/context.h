@@ -21,7 +21,7 @@ struct context {
  * next turn of the loop, so none is ever entered from inside another. */
 static inline void context_changed(struct context *context)
 {
-    timer_hasten(&context->settle, 0);
+    timer_expedite(&context->settle, 0);
 }
 
 #endif

@@ -49,7 +49,7 @@ static void fill_report(const struct daemon *daemon, struct report *report)
                               .start_time = daemon->start_time,
                               .pid = getpid(),
                               .config_error = daemon->config_error.text,
-                              .credentials_error = credentials->trouble.text,
+                              .credentials_error = credentials->last_error.text,
                               .reloads = daemon->reloads,
                               .failed_reloads = daemon->failed_reloads,
                               .dropped_log_lines = log_dropped(),
@@ -119,9 +119,9 @@ static void review_files(void *owner)
 {
     struct daemon *daemon = owner;
     struct context *context = &daemon->context;
-    bool changed = credentials_review(context->credentials, context->config, daemon->watcher);
-    pools_review(daemon->pools, daemon->watcher, changed);
-    ports_review(context->ports, context->config, daemon->watcher);
+    bool changed = credentials_refresh(context->credentials, context->config, daemon->watcher);
+    pools_refresh(daemon->pools, daemon->watcher, changed);
+    ports_refresh(context->ports, context->config, daemon->watcher);
     context_changed(context);
 }
 
@@ -169,7 +169,7 @@ static void reload(struct daemon *daemon)
         daemon->failed_reloads++;
         log_error("the configuration is refused, and the old one stays in force: %s", error->text);
     }
-    watcher_review(daemon->watcher);
+    watcher_refresh(daemon->watcher);
     settle(daemon);
     const char *directory = getenv("RUNTIME_DIRECTORY");
     if (directory)
@@ -260,7 +260,7 @@ static enum exit_status start(struct daemon *daemon, struct inherited *inherited
     struct handover record = {0};
     restart_read_record(inherited, count, &record);
     saved_import(daemon->pools->saved, &record.saved_list);
-    watcher_review(daemon->watcher);
+    watcher_refresh(daemon->watcher);
     restart_take_over(daemon->pools, inherited, count, &record);
     handover_clear(&record);
     settle(daemon);

@@ -27,7 +27,7 @@ struct port {
     char activated[POOL_NAME_SIZE]; /* its name in a socket unit, which makes it wanted */
     bool configured, inherited;
     const char *wanted_by; /* the pool, during ports_configure() */
-    struct error trouble;
+    struct error last_error;
 };
 
 struct ports {
@@ -35,7 +35,7 @@ struct ports {
     const struct ports_handlers *handlers;
     void *owner;
     TAILQ_HEAD(, port) all;
-    struct claims claims;
+    struct static_pods claims;
     struct timer retry;
 };
 
@@ -150,7 +150,7 @@ static void reconcile(void *owner)
         int cause;
         if (!port->configured)
             continue;
-        const char *manifest = claims_find(&ports->claims, &port->address);
+        const char *manifest = static_pods_find(&ports->claims, &port->address);
         if (manifest) {
             error_set(
                 &error,
@@ -161,10 +161,10 @@ static void reconcile(void *owner)
             close_port(port);
         } else if (!port->listener && (cause = open_port(port))) {
             explain(port, port->pool, cause, &error);
-            timer_hasten(&ports->retry, clock_now() + RETRY);
+            timer_expedite(&ports->retry, clock_now() + RETRY);
         }
-        if (log_trouble(&port->trouble, port->pool[0] ? LOG_ERR : LOG_WARNING, subject,
-                        port->listener ? NULL : error.text) &&
+        if (log_error_change(&port->last_error, port->pool[0] ? LOG_ERR : LOG_WARNING, subject,
+                             port->listener ? NULL : error.text) &&
             port->listener)
             log_info("%s: listening on %s", subject, address_format(&port->address).text);
     }
@@ -214,10 +214,10 @@ static bool mark_wanted(struct ports *ports, const struct config *config)
     return good;
 }
 
-static bool open_new(struct port *port, const struct claims *claims, struct error *error)
+static bool open_new(struct port *port, const struct static_pods *claims, struct error *error)
 {
     if (port->listener || port->configured || !port->wanted_by || !port->wanted_by[0] ||
-        claims_find(claims, &port->address))
+        static_pods_find(claims, &port->address))
         return true;
     int cause = open_port(port);
     if (cause == EADDRINUSE) {
@@ -251,9 +251,9 @@ static void conclude(struct port *port, bool commit)
 
 bool ports_configure(struct ports *ports, const struct config *config, struct error *error)
 {
-    struct claims claims = ports->claims;
+    struct static_pods claims = ports->claims;
     struct port *port, *next;
-    claims_read(&claims, config->manifest_dir, NULL);
+    static_pods_read(&claims, config->manifest_dir, NULL);
     bool good = mark_wanted(ports, config) || error_set(error, "out of memory");
     TAILQ_FOREACH (port, &ports->all, entry)
         good = good && open_new(port, &claims, error);
@@ -268,9 +268,9 @@ bool ports_configure(struct ports *ports, const struct config *config, struct er
     return good;
 }
 
-void ports_review(struct ports *ports, const struct config *config, struct watcher *watcher)
+void ports_refresh(struct ports *ports, const struct config *config, struct watcher *watcher)
 {
-    claims_read(&ports->claims, config->manifest_dir, watcher);
+    static_pods_read(&ports->claims, config->manifest_dir, watcher);
     reconcile(ports);
 }
 
@@ -312,7 +312,7 @@ void ports_report(const struct ports *ports, struct pool_report *report)
         if (strcmp(port->pool, report->name) != 0)
             continue;
         if (!port->listener)
-            report->listen_error = port->trouble.text;
+            report->listen_error = port->last_error.text;
         if (report->listen_count < CONFIG_MAX_LISTENERS)
             report->listen[report->listen_count++] = port->address;
     }

@@ -23,7 +23,7 @@ void ports_inherit(struct ports *ports, struct inherited *inherited, size_t coun
  * claims is left to it. Those are taken up when they come free. */
 bool ports_configure(struct ports *ports, const struct config *config, struct error *error);
 /* Looks at the static-pod manifests again. */
-void ports_review(struct ports *ports, const struct config *config, struct watcher *watcher);
+void ports_refresh(struct ports *ports, const struct config *config, struct watcher *watcher);
 /* Accepts again, after a handler said that there was no room. */
 void ports_resume(struct ports *ports);
 

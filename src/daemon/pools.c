@@ -171,7 +171,7 @@ static bool follow_authorities(struct pools *pools)
     return other;
 }
 
-void pools_review(struct pools *pools, struct watcher *watcher, bool new_credentials)
+void pools_refresh(struct pools *pools, struct watcher *watcher, bool new_credentials)
 {
     bool other_cluster = new_credentials && follow_authorities(pools);
     struct pool_entry *entry;
@@ -180,8 +180,8 @@ void pools_review(struct pools *pools, struct watcher *watcher, bool new_credent
             continue;
         if (other_cluster && entry->balancer->config->service.name)
             members_forget_learned(entry->balancer->pool, clock_now());
-        seeds_review(entry->seeds, watcher);
-        expect_review(entry->expect, watcher);
+        seeds_refresh(entry->seeds, watcher);
+        expect_refresh(entry->expect, watcher);
         if (!new_credentials)
             continue;
         enum probe_kind probe = entry->balancer->config->probe.kind;
@@ -190,7 +190,7 @@ void pools_review(struct pools *pools, struct watcher *watcher, bool new_credent
         discovery_restart(entry->discovery);
         expect_restart(entry->expect);
     }
-    saved_review(pools->saved);
+    saved_refresh(pools->saved);
 }
 
 /* Gives a `port` pool the apiservers' hosts. The cluster's list goes first, so that a host which

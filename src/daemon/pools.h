@@ -34,7 +34,7 @@ void pools_commit(struct pools *pools, struct config *config);
 void pools_abort(struct pools *pools, struct config *config);
 
 /* Reads the pools' files again. */
-void pools_review(struct pools *pools, struct watcher *watcher, bool new_credentials);
+void pools_refresh(struct pools *pools, struct watcher *watcher, bool new_credentials);
 /* Lets each part catch up with the others. */
 void pools_settle(struct pools *pools);
 

@@ -70,9 +70,9 @@ static void pack_server(struct parcel *parcel, const struct pool_entry *entry,
     text_copy(packed->pool, sizeof packed->pool, pool);
     text_copy(packed->name, sizeof packed->name, server->name);
     text_copy(packed->reason, sizeof packed->reason, server->health.reason);
-    while (has_room(parcel) && !TAILQ_EMPTY(&server->links)) {
+    while (has_room(parcel) && !TAILQ_EMPTY(&server->connections)) {
         struct relay_side sides[2];
-        connection_export(TAILQ_FIRST(&server->links), sides);
+        connection_export(TAILQ_FIRST(&server->connections), sides);
         pack_connection(parcel, pool, index, sides);
     }
 }

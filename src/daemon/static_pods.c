@@ -10,21 +10,21 @@
 #define MAX_MANIFESTS 128
 
 /* Returns false if the file may hold a claim that we couldn't see. */
-static bool read_manifest(struct claims *claims, const char *path, struct watcher *watcher)
+static bool read_manifest(struct static_pods *claims, const char *path, struct watcher *watcher)
 {
     struct buffer text = {0};
     struct error error;
     enum file_result result = watcher_read(watcher, path, CONFIG_MAX_BYTES, &text, &error);
-    if (result == FILE_READ && claims->count < CLAIMS_MAX &&
+    if (result == FILE_READ && claims->count < STATIC_PODS_MAX &&
         manifest_apiserver_address(text.data, text.length, &claims->items[claims->count].address))
         text_copy(claims->items[claims->count++].manifest, sizeof claims->items->manifest, path);
     buffer_clear(&text);
     return result != FILE_FAILED;
 }
 
-void claims_read(struct claims *claims, const char *directory, struct watcher *watcher)
+void static_pods_read(struct static_pods *claims, const char *directory, struct watcher *watcher)
 {
-    struct claims found = {0};
+    struct static_pods found = {0};
     bool sure = true;
     if (directory) {
         watcher_add(watcher, directory);
@@ -42,7 +42,7 @@ void claims_read(struct claims *claims, const char *directory, struct watcher *w
         *claims = found;
 }
 
-const char *claims_find(const struct claims *claims, const struct address *address)
+const char *static_pods_find(const struct static_pods *claims, const struct address *address)
 {
     for (size_t i = 0; i < claims->count; i++) {
         const struct address *claim = &claims->items[i].address;

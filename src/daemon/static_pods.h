@@ -6,19 +6,19 @@
 #include "base/address.h"
 #include "net/watcher.h"
 
-#define CLAIMS_MAX 8
+#define STATIC_PODS_MAX 8
 
-struct claims {
+struct static_pods {
     size_t count;
     struct {
         struct address address;
         char manifest[256];
-    } items[CLAIMS_MAX];
+    } items[STATIC_PODS_MAX];
 };
 
 /* `directory` and `watcher` may be NULL. If something can't be read, the old claims stay. */
-void claims_read(struct claims *claims, const char *directory, struct watcher *watcher);
+void static_pods_read(struct static_pods *claims, const char *directory, struct watcher *watcher);
 /* The manifest that a listener on `address` would be in the way of, or NULL. */
-const char *claims_find(const struct claims *claims, const struct address *address);
+const char *static_pods_find(const struct static_pods *claims, const struct address *address);
 
 #endif

@@ -6,39 +6,39 @@
 #define MESSAGE_HEADER 4 /* type, 24-bit length */
 #define MESSAGE_CLIENT_HELLO 1
 
-enum speech hello_classify(const void *bytes, size_t length)
+enum first_bytes hello_classify(const void *bytes, size_t length)
 {
     const uint8_t *byte = bytes;
     size_t seen = 0, message_length = 0; /* of the handshake message, across records */
     size_t at = 0, promised = 0;
     if (!length)
-        return SPEECH_NONE;
+        return FIRST_BYTES_NONE;
 
     while (at < length) {
         if (seen >= MESSAGE_HEADER && seen == MESSAGE_HEADER + message_length)
-            return SPEECH_OTHER; /* early data, say */
+            return FIRST_BYTES_OTHER; /* early data, say */
         if (byte[at] != RECORD_HANDSHAKE || (at + 1 < length && byte[at + 1] != 3))
-            return SPEECH_OTHER;
+            return FIRST_BYTES_OTHER;
         if (length - at < RECORD_HEADER)
             break;
         size_t record = (size_t)byte[at + 3] << 8 | byte[at + 4];
         if (!record || record > RECORD_MAX)
-            return SPEECH_OTHER;
+            return FIRST_BYTES_OTHER;
         at += RECORD_HEADER;
         size_t end = MIN(at + record, length);
         promised += record;
         for (; at < end && seen < MESSAGE_HEADER; at++, seen++) {
             if (seen == 0 && byte[at] != MESSAGE_CLIENT_HELLO)
-                return SPEECH_OTHER;
+                return FIRST_BYTES_OTHER;
             message_length = seen ? message_length << 8 | byte[at] : 0;
         }
         seen += end - at;
         at = end;
         if (seen >= MESSAGE_HEADER && promised > MESSAGE_HEADER + message_length)
-            return SPEECH_OTHER;
+            return FIRST_BYTES_OTHER;
     }
     if (length >= HELLO_MAX_BYTES || (seen >= MESSAGE_HEADER && message_length >= HELLO_MAX_BYTES))
-        return SPEECH_OTHER;
+        return FIRST_BYTES_OTHER;
     bool whole = seen >= MESSAGE_HEADER && seen == MESSAGE_HEADER + message_length;
-    return whole ? SPEECH_HELLO : SPEECH_PARTIAL;
+    return whole ? FIRST_BYTES_HELLO : FIRST_BYTES_PARTIAL;
 }

@@ -7,6 +7,6 @@
 #define HELLO_MAX_BYTES ((size_t)32 * 1024) /* with its framing; a longer one is not replayed */
 
 /* Looks only at the framing. The hello may span records. */
-enum speech hello_classify(const void *bytes, size_t length);
+enum first_bytes hello_classify(const void *bytes, size_t length);
 
 #endif

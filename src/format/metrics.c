@@ -141,7 +141,7 @@ enum pool_metric {
     POOL_WAITING,
     POOL_REDIALS,
     POOL_FAILED_CLIENTS,
-    POOL_CLOSURES,
+    POOL_CLOSED,
     POOL_LISTENING,
     POOL_DISCOVERY_AGE,
     POOL_DISCOVERY_FAILING,
@@ -155,7 +155,7 @@ static const struct family pool_families[] = {
     [POOL_WAITING] = {"waiting_clients", "gauge", "Clients that are waiting for a server."},
     [POOL_REDIALS] = {"redials_total", "counter", "Dials beyond the first for a client."},
     [POOL_FAILED_CLIENTS] = {"failed_clients_total", "counter", "Clients for whom no server was found in time."},
-    [POOL_CLOSURES] = {"closed_connections_total", "counter", "Connections that apilb itself closed."},
+    [POOL_CLOSED] = {"closed_connections_total", "counter", "Connections that apilb itself closed."},
     [POOL_LISTENING] = {"listening", "gauge", "1 if the pool holds all its listeners."},
     [POOL_DISCOVERY_AGE] = {"discovery_age_seconds", "gauge", "Time since the cluster last confirmed the list, or else since the start."},
     [POOL_DISCOVERY_FAILING] = {"discovery_failing", "gauge", "1 if discovery has an error."},
@@ -177,7 +177,7 @@ static void sample_pool(struct writer *writer, enum pool_metric metric,
             sample(writer, report->expected);
         break;
     case POOL_USABLE:
-        sample(writer, pool_count_options(report->pool));
+        sample(writer, pool_count_usable(report->pool));
         break;
     case POOL_CONNECTED:
         sample(writer, report_connected(report->pool));
@@ -191,10 +191,10 @@ static void sample_pool(struct writer *writer, enum pool_metric metric,
     case POOL_FAILED_CLIENTS:
         sample(writer, (double)counts->failed_clients);
         break;
-    case POOL_CLOSURES:
-        for (enum closure closure = 0; closure < CLOSURE_COUNT; closure++)
-            sample_with(writer, "", "reason", closure_name(closure),
-                        (double)counts->closures[closure]);
+    case POOL_CLOSED:
+        for (enum close_reason close_reason = 0; close_reason < CLOSE_REASON_COUNT; close_reason++)
+            sample_with(writer, "", "reason", close_reason_name(close_reason),
+                        (double)counts->closed[close_reason]);
         break;
     case POOL_LISTENING:
         sample(writer, is_fine(report->listen_error));

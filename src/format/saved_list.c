@@ -28,12 +28,12 @@ static bool parse_server(const char *text, struct address *address, struct error
            (address_can_serve(address) || error_set(error, "%s can't be a server", text));
 }
 
-static bool parse_root(const json_t *root, struct saved_state *state, struct error *error)
+static bool parse_root(const json_t *root, struct saved_list *state, struct error *error)
 {
     int64_t version = json_number_of(root, "version", 1, INT32_MAX, 0);
-    if (version != STATE_VERSION)
+    if (version != SAVED_LIST_VERSION)
         return error_set(error, "its format is version %d, and this apilb reads version %d",
-                         (int)version, STATE_VERSION);
+                         (int)version, SAVED_LIST_VERSION);
     if (!parse_lines(root, "ca", &state->authorities, error) ||
         !parse_lines(root, "seeds", &state->seeds, error))
         return false;
@@ -59,13 +59,14 @@ static bool parse_root(const json_t *root, struct saved_state *state, struct err
     return true;
 }
 
-bool state_parse(const char *text, size_t length, struct saved_state *state, struct error *error)
+bool saved_list_parse(const char *text, size_t length, struct saved_list *state,
+                      struct error *error)
 {
     json_t *root = json_parse_object(text, length, error);
     bool good = root && parse_root(root, state, error);
     json_decref(root);
     if (!good)
-        state_clear(state);
+        saved_list_clear(state);
     return good;
 }
 
@@ -85,7 +86,7 @@ static int compare_addresses(const void *a, const void *b)
     return address_compare(a, b);
 }
 
-void state_print(struct saved_state *state, struct buffer *out)
+void saved_list_print(struct saved_list *state, struct buffer *out)
 {
     json_t *servers = json_array(), *formers = json_array();
     qsort(state->servers.items, state->servers.count, sizeof(struct address), compare_addresses);
@@ -97,13 +98,13 @@ void state_print(struct saved_state *state, struct buffer *out)
                                                address_format(&state->former[i].address).text,
                                                "delisted", (json_int_t)state->former[i].delisted));
     json_write(out,
-               json_pack("{si so so so so}", "version", STATE_VERSION, "ca",
+               json_pack("{si so so so so}", "version", SAVED_LIST_VERSION, "ca",
                          print_lines(&state->authorities), "seeds", print_lines(&state->seeds),
                          "servers", servers, "former", formers),
                JSON_INDENT(2));
 }
 
-void state_clear(struct saved_state *state)
+void saved_list_clear(struct saved_list *state)
 {
     buffer_clear(&state->authorities);
     buffer_clear(&state->seeds);

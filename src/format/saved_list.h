@@ -6,8 +6,8 @@
 #include "format/endpoints.h"
 #include "policy/members.h"
 
-#define STATE_VERSION 1
-#define STATE_FILE_NAME "servers.json"
+#define SAVED_LIST_VERSION 1
+#define SAVED_LIST_NAME "servers.json"
 
 struct former {
     struct address address;
@@ -15,7 +15,7 @@ struct former {
 };
 
 /* A zeroed one is empty. */
-struct saved_state {
+struct saved_list {
     struct buffer authorities; /* the CA bundle's fingerprints, each ending in a newline */
     struct buffer seeds;       /* likewise */
     struct address_set servers;
@@ -24,10 +24,11 @@ struct saved_state {
 };
 
 /* Fills an empty state. On failure it stays empty. */
-bool state_parse(const char *text, size_t length, struct saved_state *state, struct error *error);
+bool saved_list_parse(const char *text, size_t length, struct saved_list *state,
+                      struct error *error);
 /* Equal states give equal text, whatever the order of their addresses. Sorts them. */
-void state_print(struct saved_state *state, struct buffer *out);
-void state_clear(struct saved_state *state);
+void saved_list_print(struct saved_list *state, struct buffer *out);
+void saved_list_clear(struct saved_list *state);
 /* Whether two bundles, in the form of `authorities`, have a certificate in common. */
 bool authorities_overlap(const struct buffer *ours, const struct buffer *authorities);
 

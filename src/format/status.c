@@ -77,7 +77,7 @@ static json_t *describe_pool(const struct pool_report *report, usec now)
         "seed_error", json_clean_or_null(report->seed_error),
         "expected", number(report->expects, report->expected),
         "expect_error", json_clean_or_null(report->expect_error),
-        "usable", pool_count_options(report->pool),
+        "usable", pool_count_usable(report->pool),
         "connected", report_connected(report->pool),
         "waiting", report->waiting,
         "servers", servers);

@@ -32,7 +32,7 @@ void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *), vo
 void timer_set(struct timer *timer, usec at);
 
 /* Like timer_set(), but only ever moves it earlier. */
-static inline void timer_hasten(struct timer *timer, usec at)
+static inline void timer_expedite(struct timer *timer, usec at)
 {
     if (at < timer->at)
         timer_set(timer, at);

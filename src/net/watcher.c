@@ -138,7 +138,7 @@ static void on_events(struct channel *channel, short what, void *owner)
     timer_set(&watcher->timer, MIN(now + QUIET, watcher->first_event_at + LONGEST_WAIT));
 }
 
-void watcher_review(struct watcher *watcher)
+void watcher_refresh(struct watcher *watcher)
 {
     int fd = watcher->channel ? -1 : inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     if (fd >= 0)
@@ -157,7 +157,7 @@ void watcher_review(struct watcher *watcher)
 
 static void on_timer(void *owner)
 {
-    watcher_review(owner);
+    watcher_refresh(owner);
 }
 
 struct watcher *watcher_new(struct loop *loop, void (*review)(void *owner), void *owner)

@@ -12,7 +12,7 @@
 struct watcher *watcher_new(struct loop *loop, void (*review)(void *owner), void *owner);
 void watcher_free(struct watcher *watcher);
 /* Runs the review now. */
-void watcher_review(struct watcher *watcher);
+void watcher_refresh(struct watcher *watcher);
 
 /* In these two, `watcher` may be NULL. */
 void watcher_add(struct watcher *watcher, const char *path);

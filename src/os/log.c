@@ -130,7 +130,7 @@ uint64_t log_dropped(void)
     return logger.dropped;
 }
 
-bool log_trouble(struct error *trouble, int level, const char *subject, const char *text)
+bool log_error_change(struct error *trouble, int level, const char *subject, const char *text)
 {
     if (strncmp(trouble->text, text ? text : "", sizeof trouble->text - 1) == 0)
         return false;

@@ -20,6 +20,6 @@ uint64_t log_dropped(void);
 
 /* Keeps a standing trouble in *trouble, for status to show, and logs it only when its text
  * changes. A NULL `text` ends it. Returns whether anything changed. */
-bool log_trouble(struct error *trouble, int level, const char *subject, const char *text);
+bool log_error_change(struct error *trouble, int level, const char *subject, const char *text);
 
 #endif

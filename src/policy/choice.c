@@ -18,7 +18,8 @@ static bool is_preferred(const struct preference *preference, const char *name,
                                : cidr_contains(&preference->range, address);
 }
 
-unsigned choice_place(const struct rules *rules, const char *name, const struct address *address)
+unsigned choice_preference(const struct rules *rules, const char *name,
+                           const struct address *address)
 {
     unsigned place = 0;
     while (place < rules->prefer_count && !is_preferred(&rules->prefer[place], name, address))
@@ -28,7 +29,7 @@ unsigned choice_place(const struct rules *rules, const char *name, const struct 
 
 void choice_classify(struct server *server)
 {
-    server->preference = choice_place(server->pool->rules, server->name, &server->address);
+    server->preference = choice_preference(server->pool->rules, server->name, &server->address);
 }
 
 /* The least of the recent samples, since noise only ever adds. */
@@ -55,7 +56,7 @@ void choice_find_near(struct pool *pool)
         bests[i] = NEVER;
     struct server *server;
     POOL_FOREACH (server, pool)
-        if (server_is_option(server))
+        if (server_is_usable(server))
             bests[server->preference] = MIN(bests[server->preference], distance(&server->health));
     /* A server joins the near set within one margin of the best, and leaves it beyond two. */
     POOL_FOREACH (server, pool) {
@@ -100,7 +101,7 @@ static int compare_health(const struct server *a, const struct server *b, usec n
     return order ? order : COMPARE(health_is_suspect(a, now), health_is_suspect(b, now));
 }
 
-static int compare_standing(const struct server *a, const struct server *b, usec now)
+static int compare_preference(const struct server *a, const struct server *b, usec now)
 {
     int order = COMPARE(a->preference, b->preference);
     if (!order && a->pool->rules->nearest)
@@ -111,21 +112,22 @@ static int compare_standing(const struct server *a, const struct server *b, usec
 int choice_compare_rank(const struct server *a, const struct server *b, usec now)
 {
     int order = COMPARE(health_rank(a), health_rank(b));
-    return order ? order : compare_standing(a, b, now);
+    return order ? order : compare_preference(a, b, now);
 }
 
 /* An agent drops a tunnel that is broken, or a duplicate by another address. Such a server is then
  * the emptiest again, and would get every later dial. */
 static usec last_drop(const struct server *server, usec now)
 {
-    return server->pool->rules->explores && now - server->dropped_at < DROP_MEMORY
+    return server->pool->rules->clients_seek_all_servers && now - server->dropped_at < DROP_MEMORY
                ? server->dropped_at
                : 0;
 }
 
 static int compare_load(const struct server *a, const struct server *b, usec now)
 {
-    int order = COMPARE(a->link_count + a->attempt_count, b->link_count + b->attempt_count);
+    int order =
+        COMPARE(a->connection_count + a->attempt_count, b->connection_count + b->attempt_count);
     return order ? order : COMPARE(last_drop(a, now), last_drop(b, now));
 }
 
@@ -149,7 +151,7 @@ static int compare_policy(const struct server *a, const struct server *b, uint64
 static bool is_better(const struct server *a, const struct server *b, uint64_t draw, usec now)
 {
     int order = compare_health(a, b, now);
-    order = order ? order : compare_standing(a, b, now);
+    order = order ? order : compare_preference(a, b, now);
     order = order ? order : compare_policy(a, b, draw, now);
     return order ? order < 0 : a->affinity > b->affinity;
 }
@@ -166,33 +168,33 @@ struct server *choice_best(struct pool *pool, const struct server_set *skip, use
 }
 
 /* A dial that went elsewhere because of a moment's suspicion doesn't move a sticky node. */
-void choice_settle(struct server *server, usec now)
+void choice_update_sticky(struct server *server, usec now)
 {
     const struct server *old = server->pool->sticky;
     if (!old || !old->sources || choice_compare_rank(server, old, now) < 0)
         server->pool->sticky = server;
 }
 
-static bool is_better_informant(const struct server *a, const struct server *b,
-                                const struct server *failed, usec now)
+static bool is_better_api_server(const struct server *a, const struct server *b,
+                                 const struct server *failed, usec now)
 {
     /* Suspicion comes and goes while etcd stalls, and each move costs a handshake. */
     int order = COMPARE(health_rank(a), health_rank(b));
     /* Down the node's likings and round again, so that no two servers can pass it to and fro. */
     if (!order && failed)
         order = COMPARE(failed->affinity - a->affinity - 1, failed->affinity - b->affinity - 1);
-    order = order ? order : compare_standing(a, b, now);
+    order = order ? order : compare_preference(a, b, now);
     return order ? order < 0 : a->affinity > b->affinity;
 }
 
-struct server *choice_informant(struct pool *pool, const struct server *avoid, usec now)
+struct server *choice_api_server(struct pool *pool, const struct server *avoid, usec now)
 {
     struct server *server, *best = NULL;
     POOL_FOREACH (server, pool) {
         if (!server->sources || server->health.state == STATE_DEAD ||
             server->health.state == STATE_UNTRUSTED)
             continue;
-        if (!best || is_better_informant(server, best, avoid, now))
+        if (!best || is_better_api_server(server, best, avoid, now))
             best = server;
     }
     return best;

@@ -47,15 +47,15 @@ static struct attempt *find(struct dial *dial, enum attempt_phase phase)
     return found;
 }
 
-void dial_client_spoke(struct dial *dial, enum speech speech, usec now)
+void dial_client_sent(struct dial *dial, enum first_bytes first_bytes, usec now)
 {
     struct attempt *connected = find(dial, ATTEMPT_CONNECTED);
-    if (connected && speech != dial->speech) {
+    if (connected && first_bytes != dial->first_bytes) {
         /* Until now it was we who waited for the client. */
         connected->waiting_since = now;
         dial->give_up_at = now + dial->pool->rules->connect_timeout;
     }
-    dial->speech = speech;
+    dial->first_bytes = first_bytes;
 }
 
 void dial_connected(struct dial *dial, size_t index, usec now)
@@ -79,11 +79,11 @@ void dial_failed(struct dial *dial, size_t index, enum verdict verdict, const ch
                  usec now)
 {
     struct server *server = dial->attempts[index].server;
-    server->counts.dial_failures += verdict != VERDICT_OUR_FAULT;
+    server->counts.dial_failures += verdict != VERDICT_LOCAL_ERROR;
     if (verdict == VERDICT_REFUSED)
         health_refused(server, reason, now);
     else if (verdict == VERDICT_UNREACHABLE)
-        health_owed(server, now, now);
+        health_await(server, now, now);
     release(&dial->attempts[index], now);
 }
 
@@ -92,15 +92,15 @@ static bool is_pending(const struct attempt *attempt)
     return attempt->phase == ATTEMPT_CONNECTING || attempt->phase == ATTEMPT_CONNECTED;
 }
 
-static bool is_hopeless(struct dial *dial, const struct attempt *attempt, struct pass *pass)
+static bool should_drop(struct dial *dial, const struct attempt *attempt, struct pass *pass)
 {
     if (!is_pending(attempt))
         return false;
     /* With a ClientHello to answer, a dead server can't win by mistake, and may yet be first. */
     if (attempt->phase == ATTEMPT_CONNECTED)
-        return dial->speech != SPEECH_HELLO && attempt->server->health.state == STATE_DEAD &&
-               pool_count_options(dial->pool);
-    if (dial->speech != SPEECH_HELLO && find(dial, ATTEMPT_CONNECTED))
+        return dial->first_bytes != FIRST_BYTES_HELLO &&
+               attempt->server->health.state == STATE_DEAD && pool_count_usable(dial->pool);
+    if (dial->first_bytes != FIRST_BYTES_HELLO && find(dial, ATTEMPT_CONNECTED))
         return true;
     usec limit = patience_limit(attempt->server, pass->now) + CONNECT_SLACK;
     return pass_due(pass, attempt->started_at + limit);
@@ -110,7 +110,8 @@ static struct attempt *find_winner(struct dial *dial, bool late)
 {
     struct attempt *connected = find(dial, ATTEMPT_CONNECTED);
     /* A server that has accepted owes nothing until it has a whole ClientHello. */
-    if (connected && (dial->speech == SPEECH_OTHER || (late && dial->speech != SPEECH_HELLO)))
+    if (connected && (dial->first_bytes == FIRST_BYTES_OTHER ||
+                      (late && dial->first_bytes != FIRST_BYTES_HELLO)))
         return connected;
     if (late || (!connected && !find(dial, ATTEMPT_CONNECTING)))
         return find(dial, ATTEMPT_ALERTED);
@@ -118,39 +119,39 @@ static struct attempt *find_winner(struct dial *dial, bool late)
 }
 
 /* What the attempts in flight allow. */
-struct field {
+struct in_flight {
     bool empty;
     bool overdue; /* all of them are */
     bool stale;   /* all are past their server's patience, so another is no duplicate */
 };
 
-static struct field survey(struct dial *dial, struct pass *pass)
+static struct in_flight check_attempts(struct dial *dial, struct pass *pass)
 {
-    struct field field = {.empty = true, .overdue = true, .stale = true};
+    struct in_flight in_flight = {.empty = true, .overdue = true, .stale = true};
     for (struct attempt *attempt = dial->attempts; attempt < dial->attempts + DIAL_WIDTH;
          attempt++) {
         if (!is_pending(attempt))
             continue;
         struct server *server = attempt->server;
-        bool owes = attempt->phase == ATTEMPT_CONNECTING || dial->speech == SPEECH_HELLO;
+        bool owes = attempt->phase == ATTEMPT_CONNECTING || dial->first_bytes == FIRST_BYTES_HELLO;
         if (owes && !attempt->overdue &&
             pass_due(pass, attempt->waiting_since + patience_grace(server))) {
             attempt->overdue = true;
-            health_owed(server, attempt->waiting_since, pass->now);
+            health_await(server, attempt->waiting_since, pass->now);
         }
-        field.empty = false;
-        field.overdue &= attempt->overdue;
-        field.stale &= pass->now - attempt->waiting_since >= patience_limit(server, pass->now);
+        in_flight.empty = false;
+        in_flight.overdue &= attempt->overdue;
+        in_flight.stale &= pass->now - attempt->waiting_since >= patience_limit(server, pass->now);
     }
-    return field;
+    return in_flight;
 }
 
 static bool take_token(struct pool *pool, usec now)
 {
-    usec paid_until = MAX(pool->races_paid_until, now) + RACE_COST;
-    if (paid_until - now > RACE_BURST * RACE_COST)
+    usec refilled_at = MAX(pool->race_bucket, now) + RACE_COST;
+    if (refilled_at - now > RACE_BURST * RACE_COST)
         return false;
-    pool->races_paid_until = paid_until;
+    pool->race_bucket = refilled_at;
     return true;
 }
 
@@ -160,13 +161,13 @@ static bool take_token(struct pool *pool, usec now)
 static struct server_set find_excluded(struct dial *dial, bool racing, usec now)
 {
     struct server_set excluded = dial->tried;
-    bool has_option = pool_count_options(dial->pool) > 0;
+    bool has_usable = pool_count_usable(dial->pool) > 0;
     bool queued = find(dial, ATTEMPT_CONNECTED);
     const struct server *server;
     POOL_FOREACH (server, dial->pool) {
         enum state state = server->health.state;
         bool bad = state != STATE_READY && state != STATE_UNKNOWN;
-        if ((has_option && bad && (racing || state == STATE_DEAD)) ||
+        if ((has_usable && bad && (racing || state == STATE_DEAD)) ||
             (queued && health_is_suspect(server, now)))
             set_put(&excluded, server->slot, true);
     }
@@ -194,34 +195,35 @@ static struct server *find_candidate(struct dial *dial, bool racing, struct pass
     return NULL;
 }
 
-static bool is_sound(const struct server *server, usec now)
+static bool is_responsive(const struct server *server, usec now)
 {
     return server->health.usable && !health_is_suspect(server, now);
 }
 
 /* The oldest attempt that may make room. One on a sound server stays, however slow: with more
  * servers than attempts, none would otherwise last long enough to be answered. */
-static struct attempt *find_expendable(struct dial *dial, usec now)
+static struct attempt *find_replaceable(struct dial *dial, usec now)
 {
     struct attempt *oldest = NULL;
     for (struct attempt *attempt = dial->attempts; attempt < dial->attempts + DIAL_WIDTH; attempt++)
-        if ((!is_pending(attempt) || !is_sound(attempt->server, now)) &&
+        if ((!is_pending(attempt) || !is_responsive(attempt->server, now)) &&
             (!oldest || attempt->started_at < oldest->started_at))
             oldest = attempt;
     return oldest;
 }
 
-static enum dial_step widen(struct dial *dial, struct pass *pass, struct attempt **attempt)
+static enum dial_step add_attempt(struct dial *dial, struct pass *pass, struct attempt **attempt)
 {
-    struct field field = survey(dial, pass);
-    struct server *server = field.overdue ? find_candidate(dial, !field.empty, pass) : NULL;
+    struct in_flight in_flight = check_attempts(dial, pass);
+    struct server *server = in_flight.overdue ? find_candidate(dial, !in_flight.empty, pass) : NULL;
     if (!server)
         return DIAL_WAIT;
 
     *attempt = find(dial, ATTEMPT_UNUSED);
-    if (!*attempt && is_sound(server, pass->now) && (*attempt = find_expendable(dial, pass->now)))
+    if (!*attempt && is_responsive(server, pass->now) &&
+        (*attempt = find_replaceable(dial, pass->now)))
         return DIAL_DROP;
-    if (!*attempt || !(field.stale || take_token(dial->pool, pass->now))) {
+    if (!*attempt || !(in_flight.stale || take_token(dial->pool, pass->now))) {
         pass_due(pass, pass->now + RECHECK);
         return DIAL_WAIT;
     }
@@ -241,12 +243,12 @@ static enum dial_step decide(struct dial *dial, struct pass *pass, struct attemp
     if ((*attempt = find(dial, ATTEMPT_ANSWERED)))
         return DIAL_WIN;
     for (*attempt = dial->attempts; *attempt < dial->attempts + DIAL_WIDTH; ++*attempt)
-        if (is_hopeless(dial, *attempt, pass))
+        if (should_drop(dial, *attempt, pass))
             return DIAL_DROP;
     bool late = pass_due(pass, dial->give_up_at);
     if ((*attempt = find_winner(dial, late)))
         return DIAL_WIN;
-    return late ? DIAL_GIVE_UP : widen(dial, pass, attempt);
+    return late ? DIAL_GIVE_UP : add_attempt(dial, pass, attempt);
 }
 
 enum dial_step dial_next(struct dial *dial, usec now, size_t *index)
@@ -255,8 +257,8 @@ enum dial_step dial_next(struct dial *dial, usec now, size_t *index)
         usec pause = now - dial->deadline;
         dial->give_up_at += pause;
         for (size_t i = 0; i < DIAL_WIDTH; i++) {
-            forgive(&dial->attempts[i].started_at, pause, now);
-            forgive(&dial->attempts[i].waiting_since, pause, now);
+            skip_pause(&dial->attempts[i].started_at, pause, now);
+            skip_pause(&dial->attempts[i].waiting_since, pause, now);
         }
     }
     struct pass pass = {.now = now, .next = NEVER};
@@ -265,7 +267,8 @@ enum dial_step dial_next(struct dial *dial, usec now, size_t *index)
     dial->deadline = step == DIAL_WAIT ? pass.next : now;
     *index = attempt ? (size_t)(attempt - dial->attempts) : 0;
     /* While a server had accepted, it was we who waited for the client, so its time starts anew. */
-    if (step == DIAL_DROP && attempt->phase == ATTEMPT_CONNECTED && dial->speech != SPEECH_HELLO)
+    if (step == DIAL_DROP && attempt->phase == ATTEMPT_CONNECTED &&
+        dial->first_bytes != FIRST_BYTES_HELLO)
         dial->give_up_at = now + dial->pool->rules->connect_timeout;
     if (step == DIAL_DROP)
         release(attempt, now);

@@ -11,11 +11,12 @@
 #define DIAL_WIDTH 3
 
 /* What the client has sent so far. */
-enum speech {
-    SPEECH_NONE,
-    SPEECH_PARTIAL, /* the start of a ClientHello: every attempt may have it */
-    SPEECH_HELLO, /* a whole ClientHello and no more: every attempt may have it, and must answer */
-    SPEECH_OTHER, /* for the winner alone */
+enum first_bytes {
+    FIRST_BYTES_NONE,
+    FIRST_BYTES_PARTIAL, /* the start of a ClientHello: every attempt may have it */
+    FIRST_BYTES_HELLO,   /* a whole ClientHello and no more: every attempt may have it, and must
+                            answer */
+    FIRST_BYTES_OTHER,   /* for the winner alone */
 };
 
 enum attempt_phase {
@@ -35,7 +36,7 @@ struct attempt {
 
 struct dial {
     struct pool *pool;
-    enum speech speech;
+    enum first_bytes first_bytes;
     struct attempt attempts[DIAL_WIDTH];
     struct server_set tried; /* in this round */
     unsigned started, rounds;
@@ -46,7 +47,7 @@ enum dial_step {
     DIAL_WAIT,
     DIAL_START,   /* connect attempt *index to its server */
     DIAL_DROP,    /* close attempt *index */
-    DIAL_WIN,     /* attempt *index has the client: attach a link to its server */
+    DIAL_WIN,     /* attempt *index has the client: attach a connection to its server */
     DIAL_GIVE_UP, /* reset the client */
 };
 
@@ -55,7 +56,7 @@ enum dial_step dial_next(struct dial *dial, usec now, size_t *index);
 /* Lets go of every attempt's server. */
 void dial_end(struct dial *dial, usec now);
 
-void dial_client_spoke(struct dial *dial, enum speech speech, usec now);
+void dial_client_sent(struct dial *dial, enum first_bytes first_bytes, usec now);
 void dial_connected(struct dial *dial, size_t index, usec now);
 void dial_answered(struct dial *dial, size_t index, bool alert, usec now);
 /* The caller has closed the attempt. VERDICT_UNREADY stands for a server that hung up. */

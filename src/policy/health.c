@@ -5,7 +5,7 @@
 /* What an idle server may spend on a probe. More than that is distance, even where the kernel
  * can't see it, as behind a proxy. */
 #define SERVICE_TIME (4 * MILLISECOND)
-#define RETRY_OUR_FAULT SECOND
+#define RETRY_LOCAL_ERROR SECOND
 
 void health_set(struct server *server, enum state state, bool usable, const char *reason, usec now)
 {
@@ -17,7 +17,7 @@ void health_set(struct server *server, enum state state, bool usable, const char
     health->refused = false;
     text_copy(health->reason, sizeof health->reason, reason);
     if (!usable)
-        closing_retract(server, now);
+        closing_remove_witness(server, now);
     pool_wake(server->pool, now);
 }
 
@@ -30,19 +30,19 @@ static void note_asked(struct server *server, usec since, usec now)
     pool_wake(server->pool, MAX(since + patience_grace(server), now));
 }
 
-void health_owed(struct server *server, usec since, usec now)
+void health_await(struct server *server, usec since, usec now)
 {
     struct silence *silence = &server->health.silence;
     since = MAX(since, server->health.heard_at);
     note_asked(server, since, now);
-    if (!silence->owed_at || since < silence->owed_at)
-        silence->owed_at = since;
+    if (!silence->awaited_at || since < silence->awaited_at)
+        silence->awaited_at = since;
 }
 
 bool health_is_suspect(const struct server *server, usec now)
 {
-    usec owed_at = server->health.silence.owed_at;
-    return owed_at && now - owed_at >= patience_grace(server);
+    usec awaited_at = server->health.silence.awaited_at;
+    return awaited_at && now - awaited_at >= patience_grace(server);
 }
 
 void health_heard(struct server *server, usec now)
@@ -53,50 +53,51 @@ void health_heard(struct server *server, usec now)
     health->silence = (struct silence){0};
     health->heard_at = now;
     /* While a probe is slow, one ping is enough for a server that has nothing of ours to lose. */
-    if (health->questions.probing && (server->link_count || !health->questions.overtaken))
-        health_owed(server, now, now);
+    if (health->probing.probe_pending &&
+        (server->connection_count || !health->probing.probe_overtaken))
+        health_await(server, now, now);
     if (health->state != STATE_DEAD)
         return;
     health_set(server, STATE_UNKNOWN, false, "answering again", now);
-    questions_hasten(server, now);
-    health->questions.timeouts = 0;
+    probing_expedite(server, now);
+    health->probing.timeouts = 0;
 }
 
 void health_accepted(struct server *server)
 {
-    if (server->health.questions.probing)
-        questions_accepted(server);
+    if (server->health.probing.probe_pending)
+        probing_accepted(server);
 }
 
-void health_sent(struct link *link, size_t bytes, usec now)
+void health_sent(struct pool_connection *connection, size_t bytes, usec now)
 {
-    link->active_at = now;
-    link->server->counts.sent += bytes;
-    note_asked(link->server, now, now);
+    connection->active_at = now;
+    connection->server->counts.sent += bytes;
+    note_asked(connection->server, now, now);
 }
 
-void health_received(struct link *link, size_t bytes, usec now)
+void health_received(struct pool_connection *connection, size_t bytes, usec now)
 {
-    link->active_at = now;
-    link->server->counts.received += bytes;
-    health_heard(link->server, now);
+    connection->active_at = now;
+    connection->server->counts.received += bytes;
+    health_heard(connection->server, now);
 }
 
 /* A refusal is an answer: a server that is shutting down still serves its open connections. */
 void health_refused(struct server *server, const char *reason, usec now)
 {
     if (server->health.usable)
-        patience_expect_rush(server->pool, now);
+        patience_expect_surge(server->pool, now);
     health_set(server, STATE_UNREADY, false, reason, now);
     health_heard(server, now);
     server->health.refused = true;
-    server->health.questions.reconnect = true;
+    server->health.probing.reconnect = true;
 }
 
 void health_connected(struct server *server, usec now)
 {
     if (server->health.refused)
-        questions_hasten(server, now);
+        probing_expedite(server, now);
 }
 
 /* Handles the outcomes that are no answer. Returns whether this one was. */
@@ -105,12 +106,12 @@ static bool take_answer(struct server *server, const struct answer *answer, usec
     struct health *health = &server->health;
     pool_wake(server->pool, now);
     if (answer->verdict == VERDICT_UNREACHABLE) {
-        health_owed(server, now, now);
+        health_await(server, now, now);
         if (health->state == STATE_DEAD)
             health_set(server, STATE_DEAD, false, answer->reason, now);
         return false;
     }
-    if (answer->verdict == VERDICT_OUR_FAULT) {
+    if (answer->verdict == VERDICT_LOCAL_ERROR) {
         health->silence = (struct silence){0};
         return false;
     }
@@ -120,42 +121,42 @@ static bool take_answer(struct server *server, const struct answer *answer, usec
 
 static void take_good_answer(struct server *server, const struct answer *answer, usec now)
 {
-    bool revived = !server->health.usable;
-    const struct questions *questions = &server->health.questions;
+    bool recovered = !server->health.usable;
+    const struct probing *probing = &server->health.probing;
     /* A new connection takes a round trip each for TCP, TLS and the request. */
-    usec took = now - questions->probe_at - answer->round_trip * (questions->accepted ? 3 : 1);
+    usec took = now - probing->probe_at - answer->round_trip * (probing->accepted ? 3 : 1);
     bool ready = answer->verdict == VERDICT_READY;
     health_set(server, ready ? STATE_READY : STATE_UNKNOWN, true, answer->reason, now);
-    if (!questions->overtaken)
+    if (!probing->probe_overtaken)
         choice_measure(server, MAX(answer->round_trip, answer->latency - SERVICE_TIME));
-    closing_vouch(server, revived, took, now);
+    closing_add_witness(server, recovered, took, now);
 }
 
 void health_probed(struct server *server, const struct answer *answer, usec now)
 {
-    struct questions *questions = &server->health.questions;
-    questions->probing = false;
-    if (answer->verdict == VERDICT_OUR_FAULT)
-        questions->probe_by = now + RETRY_OUR_FAULT;
+    struct probing *probing = &server->health.probing;
+    probing->probe_pending = false;
+    if (answer->verdict == VERDICT_LOCAL_ERROR)
+        probing->probe_by = now + RETRY_LOCAL_ERROR;
     if (!take_answer(server, answer, now))
         return;
 
     server->health.answered_at = now;
-    questions->probe_by = NEVER;
-    questions->timeouts = 0;
-    questions->distrust = answer->verdict == VERDICT_UNTRUSTED ? questions->distrust + 1 : 0;
+    probing->probe_by = NEVER;
+    probing->timeouts = 0;
+    probing->distrust = answer->verdict == VERDICT_UNTRUSTED ? probing->distrust + 1 : 0;
     if (answer->latency) {
         histogram_add(&server->counts.probes, answer->latency);
-        if (!questions->overtaken)
+        if (!probing->probe_overtaken)
             patience_sample(server, answer->latency);
-        questions->echo = questions->pinging;
+        probing->ping_overtaken = probing->ping_pending;
     }
     /* A ping that a later probe has overtaken is probably on a lost flow. */
-    if (questions->probe_at > questions->ping_at)
-        questions->pinging = false;
+    if (probing->probe_at > probing->ping_at)
+        probing->ping_pending = false;
     switch (answer->verdict) {
     case VERDICT_READY:
-    case VERDICT_WITHHELD:
+    case VERDICT_INCONCLUSIVE:
         take_good_answer(server, answer, now);
         break;
     case VERDICT_UNREADY:
@@ -168,28 +169,28 @@ void health_probed(struct server *server, const struct answer *answer, usec now)
         health_set(server, STATE_UNTRUSTED, false, answer->reason, now);
         break;
     case VERDICT_UNREACHABLE:
-    case VERDICT_OUR_FAULT:
+    case VERDICT_LOCAL_ERROR:
         break;
     }
 }
 
 void health_pinged(struct server *server, const struct answer *answer, usec now)
 {
-    struct questions *questions = &server->health.questions;
-    questions->pinging = false;
-    if (answer->latency && !questions->echo)
+    struct probing *probing = &server->health.probing;
+    probing->ping_pending = false;
+    if (answer->latency && !probing->ping_overtaken)
         patience_sample(server, answer->latency);
-    if (answer->latency && questions->probing)
-        questions_overtaken(server, now);
+    if (answer->latency && probing->probe_pending)
+        probing_overtaken(server, now);
     if (take_answer(server, answer, now) && answer->verdict == VERDICT_REFUSED)
         health_refused(server, answer->reason, now);
 }
 
 void health_ask_again(struct server *server, usec now)
 {
-    server->health.questions.distrust = 0;
-    server->health.questions.accepted = false;
-    questions_start_over(server, now);
+    server->health.probing.distrust = 0;
+    server->health.probing.accepted = false;
+    probing_restart(server, now);
 }
 
 void health_restore(struct server *server, enum state state, bool usable, const char *reason,

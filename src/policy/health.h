@@ -6,12 +6,12 @@
 
 enum verdict {
     VERDICT_READY,
-    VERDICT_WITHHELD,    /* it answers, but won't tell us: 401, 403 or 429 */
-    VERDICT_UNREADY,     /* any other answer */
-    VERDICT_REFUSED,     /* its port refuses */
-    VERDICT_UNTRUSTED,   /* its certificate fails verification */
-    VERDICT_UNREACHABLE, /* the network gave up, which is silence and not an answer */
-    VERDICT_OUR_FAULT,   /* we could not ask, which counts against no server */
+    VERDICT_INCONCLUSIVE, /* it answers, but won't tell us: 401, 403 or 429 */
+    VERDICT_UNREADY,      /* any other answer */
+    VERDICT_REFUSED,      /* its port refuses */
+    VERDICT_UNTRUSTED,    /* its certificate fails verification */
+    VERDICT_UNREACHABLE,  /* the network gave up, which is silence and not an answer */
+    VERDICT_LOCAL_ERROR,  /* we could not ask, which counts against no server */
 };
 
 struct answer {
@@ -21,9 +21,9 @@ struct answer {
     usec round_trip; /* the kernel's least for the connection; 0 if not known */
 };
 
-/* Traffic on a link. Both take constant time. */
-void health_sent(struct link *link, size_t bytes, usec now);
-void health_received(struct link *link, size_t bytes, usec now);
+/* Traffic on a connection. Both take constant time. */
+void health_sent(struct pool_connection *connection, size_t bytes, usec now);
+void health_received(struct pool_connection *connection, size_t bytes, usec now);
 /* A byte from the server on any other connection. A completed TCP handshake is not one: the
  * kernel of a frozen server still makes those. */
 void health_heard(struct server *server, usec now);

@@ -36,8 +36,8 @@ struct server *members_get(struct pool *pool, const struct member *member, usec 
     set_put(&pool->slots, server->slot, true);
     struct host_text label = server_label(server);
     server->affinity = hash_bytes(pool->identity, label.text, strlen(label.text));
-    TAILQ_INIT(&server->links);
-    server->health.questions.probe_by = now;
+    TAILQ_INIT(&server->connections);
+    server->health.probing.probe_by = now;
     health_set(server, STATE_UNKNOWN, false, "not probed yet", now);
     server->reported.state = STATE_UNKNOWN;
     server->reported.since = now;
@@ -53,7 +53,7 @@ static void set_sources(struct server *server, unsigned sources, usec now)
         return;
     server->sources = sources;
     if (!sources)
-        closing_retract(server, now);
+        closing_remove_witness(server, now);
     pool_wake(server->pool, now);
 }
 
@@ -173,7 +173,7 @@ bool members_next(struct server *server, struct pass *pass, struct action *actio
         server->reported.sources = server->sources;
         return true;
     }
-    if (server->sources || server->link_count || server->attempt_count)
+    if (server->sources || server->connection_count || server->attempt_count)
         return false;
 
     TAILQ_REMOVE(&pool->servers, server, entry);

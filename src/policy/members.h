@@ -26,7 +26,7 @@ void members_remove(struct server *server, usec now);
 /* Drops what was learned from a cluster. Health survives if it is set again before pool_next(). */
 void members_forget_learned(struct pool *pool, usec now);
 /* Finds a server, or adds it with no source; then it leaves at the next pool_next() unless it is
- * listed or has a link. NULL for want of memory or room. */
+ * listed or has a connection. NULL for want of memory or room. */
 struct server *members_get(struct pool *pool, const struct member *member, usec now);
 
 #endif

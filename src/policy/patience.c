@@ -3,12 +3,12 @@
 #include "policy/private.h"
 
 #define GRACE (250 * MILLISECOND)
-#define RUSH (10 * SECOND)
-#define STRIKE_LIFE MINUTE
-#define MAX_STRIKES 3 /* so patience is at most 8 times dead-after */
+#define SURGE (10 * SECOND)
+#define DOUBLING_LIFETIME MINUTE
+#define MAX_DOUBLINGS 3 /* so patience is at most 8 times dead-after */
 /* When the node's own network comes back, every server gets this long to answer. */
-#define LAST_CHANCE SECOND
-#define WITNESS_LEAD 8
+#define WITNESS_WAIT SECOND
+#define WITNESS_LATENCY_FACTOR 8
 
 void patience_sample(struct server *server, usec latency)
 {
@@ -22,21 +22,21 @@ void patience_sample(struct server *server, usec latency)
     health->latency = second ? second : MIN(worst, GRACE);
 }
 
-static unsigned strikes(const struct pool *pool, usec now)
+static unsigned recent_evictions(const struct pool *pool, usec now)
 {
-    usec lapsed = MAX(now - pool->struck_at, 0) / STRIKE_LIFE;
-    return lapsed < pool->strikes ? pool->strikes - (unsigned)lapsed : 0;
+    usec lapsed = MAX(now - pool->evicted_at, 0) / DOUBLING_LIFETIME;
+    return lapsed < pool->evictions ? pool->evictions - (unsigned)lapsed : 0;
 }
 
-void patience_strike(struct pool *pool, usec now)
+void patience_note_eviction(struct pool *pool, usec now)
 {
-    pool->strikes = MIN(strikes(pool, now) + 1, MAX_STRIKES);
-    pool->struck_at = now;
+    pool->evictions = MIN(recent_evictions(pool, now) + 1, MAX_DOUBLINGS);
+    pool->evicted_at = now;
 }
 
-void patience_expect_rush(struct pool *pool, usec now)
+void patience_expect_surge(struct pool *pool, usec now)
 {
-    pool->rush_until = now + RUSH;
+    pool->surge_until = now + SURGE;
 }
 
 usec patience_grace(const struct server *server)
@@ -49,16 +49,17 @@ usec patience_limit(const struct server *server, usec asked_at)
 {
     const struct pool *pool = server->pool;
     usec dead_after = pool->rules->dead_after;
-    unsigned doublings = MAX(strikes(pool, asked_at), asked_at < pool->rush_until ? 1 : 0);
+    unsigned doublings =
+        MAX(recent_evictions(pool, asked_at), asked_at < pool->surge_until ? 1 : 0);
     usec limit = (dead_after + 4 * server->health.latency) << doublings;
-    return MIN(limit, dead_after << MAX_STRIKES);
+    return MIN(limit, dead_after << MAX_DOUBLINGS);
 }
 
 /* A slow witness shows that the servers share a load, such as a lost one's clients. Moving between
  * them adds to it, so the witness must prove many times faster. */
-usec patience_last_chance(const struct server *server)
+usec patience_after_witness(const struct server *server)
 {
-    usec lead = MIN(WITNESS_LEAD * server->health.silence.witness_took,
-                    server->pool->rules->dead_after << MAX_STRIKES);
-    return MAX(MAX(LAST_CHANCE, 2 * patience_grace(server)), lead);
+    usec lead = MIN(WITNESS_LATENCY_FACTOR * server->health.silence.witness_took,
+                    server->pool->rules->dead_after << MAX_DOUBLINGS);
+    return MAX(MAX(WITNESS_WAIT, 2 * patience_grace(server)), lead);
 }

@@ -24,7 +24,7 @@ void pool_free(struct pool *pool)
     if (!pool)
         return;
     for (struct server *server = TAILQ_FIRST(&pool->servers), *next; server; server = next) {
-        assert(!server->link_count && !server->attempt_count);
+        assert(!server->connection_count && !server->attempt_count);
         next = TAILQ_NEXT(server, entry);
         free(server);
     }
@@ -70,15 +70,15 @@ bool pool_next(struct pool *pool, usec now, struct action *action)
     struct server *server;
     if (pool->deadline < now - PAUSE_THRESHOLD)
         POOL_FOREACH (server, pool)
-            questions_forgive(server, now - pool->deadline, now);
+            probing_skip_pause(server, now - pool->deadline, now);
     pool->deadline = NEVER;
     choice_find_near(pool);
 
-    struct pass pass = {.now = now, .next = NEVER, .options = pool_count_options(pool)};
-    /* A change is reported before whatever follows from it, and questions_next() may make one. */
+    struct pass pass = {.now = now, .next = NEVER, .usable_count = pool_count_usable(pool)};
+    /* A change is reported before whatever follows from it, and probing_next() may make one. */
     POOL_FOREACH (server, pool)
         if (members_next(server, &pass, action) || change_next(server, action) ||
-            questions_next(server, &pass, action) || change_next(server, action) ||
+            probing_next(server, &pass, action) || change_next(server, action) ||
             closing_next(server, &pass, action))
             break;
     bool acts = server || rebalance_next(pool, &pass, action);
@@ -86,56 +86,56 @@ bool pool_next(struct pool *pool, usec now, struct action *action)
     return acts;
 }
 
-void pool_attach(struct link *link, struct server *server, usec now)
+void pool_attach(struct pool_connection *connection, struct server *server, usec now)
 {
-    *link = (struct link){.server = server, .opened_at = now, .active_at = now};
-    TAILQ_INSERT_TAIL(&server->links, link, entry);
+    *connection = (struct pool_connection){.server = server, .opened_at = now, .active_at = now};
+    TAILQ_INSERT_TAIL(&server->connections, connection, entry);
     server->counts.connections++;
-    choice_settle(server, now);
-    if (server->link_count++ > 0)
+    choice_update_sticky(server, now);
+    if (server->connection_count++ > 0)
         return;
-    if (server->health.questions.probing)
-        health_owed(server, now, now);
-    if (server->health.silence.alarmed_at)
-        questions_ask_others(server, now);
+    if (server->health.probing.probe_pending)
+        health_await(server, now, now);
+    if (server->health.silence.suspected_at)
+        probing_ask_others(server, now);
     /* A first connection brings faster probes, or on a bad server, the question of closing it. */
-    usec due = server->health.usable ? questions_probe_due(server, 1) : now;
+    usec due = server->health.usable ? probing_probe_due(server, 1) : now;
     pool_wake(server->pool, MAX(due, now));
 }
 
-void pool_detach(struct link *link, usec now)
+void pool_detach(struct pool_connection *connection, usec now)
 {
-    struct server *server = link->server;
-    TAILQ_REMOVE(&server->links, link, entry);
-    link->server = NULL;
-    if (now - link->opened_at < LONG_LIVED)
+    struct server *server = connection->server;
+    TAILQ_REMOVE(&server->connections, connection, entry);
+    connection->server = NULL;
+    if (now - connection->opened_at < LONG_LIVED)
         server->dropped_at = now;
-    if (--server->link_count == 0 && !server_is_option(server))
+    if (--server->connection_count == 0 && !server_is_usable(server))
         pool_wake(server->pool, now);
 }
 
-void pool_lost(struct link *link)
+void pool_lost(struct pool_connection *connection)
 {
-    link->server->pool->counts.closures[CLOSURE_LOST]++;
+    connection->server->pool->counts.closed[CLOSE_LOST]++;
 }
 
-bool server_is_option(const struct server *server)
+bool server_is_usable(const struct server *server)
 {
     return server->health.usable && server->sources;
 }
 
-unsigned pool_count_options(const struct pool *pool)
+unsigned pool_count_usable(const struct pool *pool)
 {
     unsigned count = 0;
     const struct server *server;
     POOL_FOREACH (server, pool)
-        count += server_is_option(server);
+        count += server_is_usable(server);
     return count;
 }
 
 unsigned server_connections(const struct server *server)
 {
-    return server->link_count + server->accepted_count;
+    return server->connection_count + server->accepted_count;
 }
 
 struct host_text server_label(const struct server *server)
@@ -164,13 +164,13 @@ const char *source_name(enum source source)
     return names[source];
 }
 
-const char *closure_name(enum closure closure)
+const char *close_reason_name(enum close_reason close_reason)
 {
-    static const char *const names[CLOSURE_COUNT] = {
-        [CLOSURE_DEAD] = "dead",
-        [CLOSURE_DRAINED] = "drained",
-        [CLOSURE_REBALANCED] = "rebalanced",
-        [CLOSURE_LOST] = "lost",
+    static const char *const names[CLOSE_REASON_COUNT] = {
+        [CLOSE_DEAD] = "dead",
+        [CLOSE_DRAINED] = "drained",
+        [CLOSE_REBALANCED] = "rebalanced",
+        [CLOSE_LOST] = "lost",
     };
-    return names[closure];
+    return names[close_reason];
 }

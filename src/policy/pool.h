@@ -36,27 +36,27 @@ enum source {
 #define SOURCE_BIT(source) (1u << (source))
 
 /* Why apilb itself closed a connection. */
-enum closure {
-    CLOSURE_DEAD,
-    CLOSURE_DRAINED,
-    CLOSURE_REBALANCED,
-    CLOSURE_LOST,
+enum close_reason {
+    CLOSE_DEAD,
+    CLOSE_DRAINED,
+    CLOSE_REBALANCED,
+    CLOSE_LOST,
 };
-#define CLOSURE_COUNT (CLOSURE_LOST + 1)
+#define CLOSE_REASON_COUNT (CLOSE_LOST + 1)
 
 /* A connection that has been given a server. The caller embeds it in its own. */
-struct link {
-    TAILQ_ENTRY(link) entry;
+struct pool_connection {
+    TAILQ_ENTRY(pool_connection) entry;
     struct server *server;
     usec opened_at, active_at;
 };
 
 /* The spell since a server was asked something and has sent no byte. Zero: not reached. */
 struct silence {
-    usec asked_at;   /* by anything, client bytes that may need no answer included */
-    usec owed_at;    /* by something that it must answer */
-    usec pinged_at;  /* the liveness question went out */
-    usec alarmed_at; /* and that went unanswered too */
+    usec asked_at;     /* by anything, client bytes that may need no answer included */
+    usec awaited_at;   /* by something that it must answer */
+    usec pinged_at;    /* the liveness question went out */
+    usec suspected_at; /* and that went unanswered too */
     /* Another server that has answered well since the alarm, when it first did, and how long
      * that took it, distance apart. */
     struct server *witness;
@@ -64,12 +64,14 @@ struct silence {
 };
 
 /* The two questions that may be in flight: readiness (probe) and life (ping). */
-struct questions {
-    bool probing, pinging;
-    bool overtaken; /* a ping was answered during this probe, so its delay is not the path's */
-    bool echo;      /* a probe was answered during this ping, so its delay is already sampled */
-    bool accepted;  /* this probe made a new connection, so the path works */
-    bool reconnect; /* the next probe must not trust a kept connection */
+struct probing {
+    bool probe_pending, ping_pending;
+    bool
+        probe_overtaken; /* a ping was answered during this probe, so its delay is not the path's */
+    bool
+        ping_overtaken; /* a probe was answered during this ping, so its delay is already sampled */
+    bool accepted;      /* this probe made a new connection, so the path works */
+    bool reconnect;     /* the next probe must not trust a kept connection */
     usec probe_at, ping_at;      /* when the latest started */
     usec probe_by;               /* an early probe is wanted, or NEVER */
     usec probe_limit;            /* when the probe in flight is abandoned */
@@ -86,7 +88,7 @@ struct health {
     usec heard_at;    /* its latest byte */
     usec answered_at; /* the latest probe with a verdict */
     struct silence silence;
-    struct questions questions;
+    struct probing probing;
     usec latencies[LATENCY_SAMPLES], distances[LATENCY_SAMPLES];
     unsigned latency_count, distance_count;
     usec latency; /* what the samples sustain; one slow answer doesn't move it */
@@ -116,12 +118,12 @@ struct server {
     usec delisted_at;          /* if former */
     usec keeps_rank_until;
     unsigned slot;
-    unsigned preference;      /* its place in `prefer` */
-    uint64_t affinity;        /* this node's liking for it, which breaks ties */
-    uint64_t turn;            /* when it was last chosen */
-    usec dropped_at;          /* when a connection to it last ended young, or 0 */
-    TAILQ_HEAD(, link) links; /* oldest first */
-    unsigned link_count, attempt_count;
+    unsigned preference;                       /* its place in `prefer` */
+    uint64_t affinity;                         /* this node's liking for it, which breaks ties */
+    uint64_t turn;                             /* when it was last chosen */
+    usec dropped_at;                           /* when a connection to it last ended young, or 0 */
+    TAILQ_HEAD(, pool_connection) connections; /* oldest first */
+    unsigned connection_count, attempt_count;
     unsigned accepted_count; /* of the attempts */
     struct health health;
     struct drain drain;
@@ -139,7 +141,7 @@ struct server_set {
 };
 
 struct pool_counts {
-    uint64_t redials, failed_clients, closures[CLOSURE_COUNT];
+    uint64_t redials, failed_clients, closed[CLOSE_REASON_COUNT];
 };
 
 struct pool {
@@ -152,10 +154,10 @@ struct pool {
     uint64_t identity, random, turn;
     struct server *sticky;
     struct server *forgotten; /* freed by the next call of pool_next() */
-    unsigned strikes;         /* recent evictions; each doubles our patience */
-    usec struck_at;
-    usec rush_until;       /* a server has gone, and its clients are arriving at the others */
-    usec races_paid_until; /* the token bucket for extra dials */
+    unsigned evictions;       /* recent evictions; each doubles our patience */
+    usec evicted_at;
+    usec surge_until; /* a server has gone, and its clients are arriving at the others */
+    usec race_bucket; /* the token bucket for extra dials */
     struct {
         unsigned moves_left;
         usec gap, due_at;
@@ -168,7 +170,7 @@ struct pool {
 enum action_kind {
     ACTION_PROBE,   /* ask about readiness, abandoning any probe in flight */
     ACTION_PING,    /* ask about life, abandoning any ping in flight */
-    ACTION_CLOSE,   /* reset `link`, or if that is NULL all the server's; detach each */
+    ACTION_CLOSE,   /* reset `connection`, or if that is NULL all the server's; detach each */
     ACTION_CHANGED, /* its health changed, from `was` after `lasted` */
     ACTION_LISTED,  /* its sources changed, from `was_listed_by` */
     ACTION_FORGET,  /* it has left the pool: drop every reference */
@@ -178,8 +180,8 @@ struct action {
     enum action_kind kind;
     struct server *server;
     bool reconnect; /* for a probe: use a new connection */
-    struct link *link;
-    enum closure closure;
+    struct pool_connection *connection;
+    enum close_reason close_reason;
     enum state was;
     usec lasted;
     unsigned was_listed_by;
@@ -187,7 +189,7 @@ struct action {
 
 /* `identity` is stable for a node, and `seed` differs for each run. `rules` is borrowed. */
 struct pool *pool_new(const struct rules *rules, uint64_t identity, uint64_t seed);
-/* Every link must be detached, and every dial ended. */
+/* Every connection must be detached, and every dial ended. */
 void pool_free(struct pool *pool);
 void pool_set_rules(struct pool *pool, const struct rules *rules, usec now);
 /* Pod addresses are soon reused by other pods, so a Service's pool must not keep them. */
@@ -195,20 +197,20 @@ void pool_keep_former(struct pool *pool, bool keep);
 
 bool pool_next(struct pool *pool, usec now, struct action *action);
 
-void pool_attach(struct link *link, struct server *server, usec now);
-void pool_detach(struct link *link, usec now);
-/* The link's flow stopped working though its server did not. The caller closes it. */
-void pool_lost(struct link *link);
+void pool_attach(struct pool_connection *connection, struct server *server, usec now);
+void pool_detach(struct pool_connection *connection, usec now);
+/* The connection's flow stopped working though its server did not. The caller closes it. */
+void pool_lost(struct pool_connection *connection);
 
 /* Usable, and listed by some source: somewhere that a connection could go. */
-bool server_is_option(const struct server *server);
-unsigned pool_count_options(const struct pool *pool);
-/* Those that are open: links, and attempts that it has accepted. */
+bool server_is_usable(const struct server *server);
+unsigned pool_count_usable(const struct pool *pool);
+/* Those that are open: connections, and attempts that it has accepted. */
 unsigned server_connections(const struct server *server);
 struct host_text server_label(const struct server *server);
 
 const char *state_name(enum state state);
 const char *source_name(enum source source);
-const char *closure_name(enum closure closure);
+const char *close_reason_name(enum close_reason close_reason);
 
 #endif

@@ -12,7 +12,7 @@
 /* One pass over what may be due, which also finds the next deadline. */
 struct pass {
     usec now, next;
-    unsigned options; /* pool_count_options() */
+    unsigned usable_count; /* pool_count_usable() */
 };
 
 static inline bool pass_due(struct pass *pass, usec at)
@@ -28,7 +28,7 @@ static inline void pool_wake(struct pool *pool, usec at)
 }
 
 /* Moves a past moment forward by the length of a pause. Zero stays zero. */
-static inline void forgive(usec *moment, usec pause, usec now)
+static inline void skip_pause(usec *moment, usec pause, usec now)
 {
     if (*moment)
         *moment = MIN(*moment + pause, now);
@@ -52,41 +52,41 @@ bool members_next(struct server *server, struct pass *pass, struct action *actio
 
 /* health.c */
 void health_set(struct server *server, enum state state, bool usable, const char *reason, usec now);
-void health_owed(struct server *server, usec since, usec now);
+void health_await(struct server *server, usec since, usec now);
 void health_refused(struct server *server, const char *reason, usec now);
 void health_connected(struct server *server, usec now);
 bool health_is_suspect(const struct server *server, usec now);
 
-/* questions.c */
-bool questions_next(struct server *server, struct pass *pass, struct action *action);
-void questions_hasten(struct server *server, usec now);
-void questions_start_over(struct server *server, usec now);
-void questions_ask_others(const struct server *server, usec now);
-void questions_accepted(struct server *server);
-void questions_overtaken(struct server *server, usec now);
-void questions_forgive(struct server *server, usec pause, usec now);
-usec questions_probe_due(const struct server *server, unsigned options);
+/* probing.c */
+bool probing_next(struct server *server, struct pass *pass, struct action *action);
+void probing_expedite(struct server *server, usec now);
+void probing_restart(struct server *server, usec now);
+void probing_ask_others(const struct server *server, usec now);
+void probing_accepted(struct server *server);
+void probing_overtaken(struct server *server, usec now);
+void probing_skip_pause(struct server *server, usec pause, usec now);
+usec probing_probe_due(const struct server *server, unsigned usable_count);
 
 /* patience.c */
 void patience_sample(struct server *server, usec latency);
-void patience_expect_rush(struct pool *pool, usec now);
-void patience_strike(struct pool *pool, usec now);
+void patience_expect_surge(struct pool *pool, usec now);
+void patience_note_eviction(struct pool *pool, usec now);
 /* How long an answer may take before we look into it, and before the server is dead. */
 usec patience_grace(const struct server *server);
 usec patience_limit(const struct server *server, usec asked_at);
 /* How long a silent server still has once its witness has answered. */
-usec patience_last_chance(const struct server *server);
+usec patience_after_witness(const struct server *server);
 
 /* closing.c */
 bool closing_next(struct server *server, struct pass *pass, struct action *action);
-void closing_vouch(struct server *witness, bool revived, usec took, usec now);
-void closing_retract(const struct server *witness, usec now);
+void closing_add_witness(struct server *witness, bool recovered, usec took, usec now);
+void closing_remove_witness(const struct server *witness, usec now);
 
 /* choice.c */
 void choice_classify(struct server *server);
 void choice_measure(struct server *server, usec sample);
 void choice_find_near(struct pool *pool);
-void choice_settle(struct server *server, usec now);
+void choice_update_sticky(struct server *server, usec now);
 /* Negative if `a` is better than `b` before the policy has its say, zero if they are peers. */
 int choice_compare_rank(const struct server *a, const struct server *b, usec now);
 

@@ -13,46 +13,46 @@ static const struct server *find_best(const struct pool *pool, usec now)
 {
     const struct server *server, *best = NULL;
     POOL_FOREACH (server, pool)
-        if (server_is_option(server) && (!best || choice_compare_rank(server, best, now) < 0))
+        if (server_is_usable(server) && (!best || choice_compare_rank(server, best, now) < 0))
             best = server;
     return best;
 }
 
 static bool is_peer(const struct server *server, const struct server *best, usec now)
 {
-    return server_is_option(server) && choice_compare_rank(server, best, now) == 0;
+    return server_is_usable(server) && choice_compare_rank(server, best, now) == 0;
 }
 
 /* How many connections the server would hold if every one were placed anew. */
 static unsigned fair_share(const struct server *server, const struct server *best, usec now)
 {
     const struct pool *pool = server->pool;
-    unsigned links = 0, peers = 1, liked_more = 0;
+    unsigned connections = 0, peers = 1, higher_affinity = 0;
     const struct server *other;
     if (!is_peer(server, best, now))
         return 0;
     POOL_FOREACH (other, pool) {
-        links += other->health.usable ? other->link_count : 0;
+        connections += other->health.usable ? other->connection_count : 0;
         if (other != server && is_peer(other, best, now)) {
             peers++;
-            liked_more += other->affinity > server->affinity;
+            higher_affinity += other->affinity > server->affinity;
         }
     }
     switch (pool->rules->policy) {
     case POLICY_LEAST_CONN:
-        return links / peers + (liked_more < links % peers);
+        return connections / peers + (higher_affinity < connections % peers);
     case POLICY_STICKY:
-        return links;
+        return connections;
     case POLICY_ROUND_ROBIN:
     case POLICY_RANDOM:
         break;
     }
-    return (links + peers - 1) / peers;
+    return (connections + peers - 1) / peers;
 }
 
 /* Counts the misplaced connections, and finds the quietest. Those on bad servers are left to
  * health, and short-lived ones will leave by themselves. */
-static unsigned find_misplaced(const struct pool *pool, usec now, struct link **quietest)
+static unsigned find_misplaced(const struct pool *pool, usec now, struct pool_connection **quietest)
 {
     const struct server *server, *best = find_best(pool, now);
     usec opened_by = now - MIN(LONG_LIVED, pool->rules->rebalance * REVIEW_PERCENT / 100);
@@ -61,16 +61,16 @@ static unsigned find_misplaced(const struct pool *pool, usec now, struct link **
     if (!best)
         return 0;
     POOL_FOREACH (server, pool) {
-        if (!server->health.usable || !server->link_count)
+        if (!server->health.usable || !server->connection_count)
             continue;
         unsigned share = fair_share(server, best, now), old = 0;
-        struct link *link, *candidate = NULL;
-        TAILQ_FOREACH (link, &server->links, entry) {
-            if (link->opened_at > opened_by)
+        struct pool_connection *connection, *candidate = NULL;
+        TAILQ_FOREACH (connection, &server->connections, entry) {
+            if (connection->opened_at > opened_by)
                 break;
             old++;
-            if (!candidate || link->active_at < candidate->active_at)
-                candidate = link;
+            if (!candidate || connection->active_at < candidate->active_at)
+                candidate = connection;
         }
         if (old <= share)
             continue;
@@ -82,11 +82,11 @@ static unsigned find_misplaced(const struct pool *pool, usec now, struct link **
 }
 
 /* A move must not land on a server that is about to be found dead. */
-static bool is_calm(const struct pool *pool, usec now)
+static bool none_is_suspect(const struct pool *pool, usec now)
 {
     const struct server *server;
     POOL_FOREACH (server, pool)
-        if (server_is_option(server) && health_is_suspect(server, now))
+        if (server_is_usable(server) && health_is_suspect(server, now))
             return false;
     return true;
 }
@@ -97,9 +97,9 @@ bool rebalance_next(struct pool *pool, struct pass *pass, struct action *action)
     if (!period || !pass_due(pass, pool->rebalance.due_at))
         return false;
 
-    struct link *link;
-    unsigned misplaced = find_misplaced(pool, now, &link);
-    if (!misplaced || !pool->rebalance.moves_left || !is_calm(pool, now)) {
+    struct pool_connection *connection;
+    unsigned misplaced = find_misplaced(pool, now, &connection);
+    if (!misplaced || !pool->rebalance.moves_left || !none_is_suspect(pool, now)) {
         usec wait = period * REVIEW_PERCENT / 100;
         if (misplaced && !pool->rebalance.moves_left) {
             pool->rebalance.gap = period * SPREAD_PERCENT / 100 / misplaced;
@@ -112,7 +112,7 @@ bool rebalance_next(struct pool *pool, struct pass *pass, struct action *action)
     }
 
     usec longest_wait = MIN(pool->rebalance.gap, period * WAIT_PERCENT / 100);
-    if (!pass_due(pass, MIN(link->active_at + QUIET, pool->rebalance.due_at + longest_wait)))
+    if (!pass_due(pass, MIN(connection->active_at + QUIET, pool->rebalance.due_at + longest_wait)))
         return false;
     /* Connections that were misplaced since the plan was made join it. */
     if (misplaced > pool->rebalance.moves_left)
@@ -121,8 +121,10 @@ bool rebalance_next(struct pool *pool, struct pass *pass, struct action *action)
     usec next = misplaced > 1 ? pool->rebalance.due_at + pool->rebalance.gap
                               : now + period * REVIEW_PERCENT / 100;
     pool->rebalance.due_at = MAX(next, now + MAX(pool->rebalance.gap / 2 * (misplaced > 1), 1));
-    pool->counts.closures[CLOSURE_REBALANCED]++;
-    *action = (struct action){
-        .kind = ACTION_CLOSE, .server = link->server, .link = link, .closure = CLOSURE_REBALANCED};
+    pool->counts.closed[CLOSE_REBALANCED]++;
+    *action = (struct action){.kind = ACTION_CLOSE,
+                              .server = connection->server,
+                              .connection = connection,
+                              .close_reason = CLOSE_REBALANCED};
     return true;
 }

@@ -27,8 +27,8 @@ struct rules {
     struct preference *prefer; /* owned by the configuration */
     size_t prefer_count;
     bool nearest;
-    bool explores;  /* its clients may redial until they have reached every server */
-    usec rebalance; /* 0 for off */
+    bool clients_seek_all_servers; /* its clients may redial until they have reached every server */
+    usec rebalance;                /* 0 for off */
     usec probe_interval, standby_interval, dead_after, drain_timeout, connect_timeout;
 };
 

@@ -42,25 +42,25 @@ static void log_listing(const struct balancer *balancer, const struct action *ac
 
 static void reset_links(struct server *server)
 {
-    while (!TAILQ_EMPTY(&server->links))
-        connection_reset(TAILQ_FIRST(&server->links));
+    while (!TAILQ_EMPTY(&server->connections))
+        connection_reset(TAILQ_FIRST(&server->connections));
 }
 
 static void close_links(const struct balancer *balancer, const struct action *action)
 {
     struct server *server = action->server;
-    if (action->link) {
+    if (action->connection) {
         log_info("%s: moving a connection from %s to rebalance, after %s", balancer->config->name,
                  server_label(server).text,
-                 duration_brief(clock_now() - action->link->opened_at).text);
-        connection_reset(action->link);
+                 duration_brief(clock_now() - action->connection->opened_at).text);
+        connection_reset(action->connection);
         return;
     }
-    bool dead = action->closure == CLOSURE_DEAD;
+    bool dead = action->close_reason == CLOSE_DEAD;
     usec since = dead ? server->health.silence.asked_at : server->health.since;
     log_warning(
         "%s: closing %u connection%s to %s: it has been %s for %s, and another server is usable",
-        balancer->config->name, server->link_count, server->link_count == 1 ? "" : "s",
+        balancer->config->name, server->connection_count, server->connection_count == 1 ? "" : "s",
         server_label(server).text, dead ? "silent" : "unready",
         duration_brief(clock_now() - since).text);
     reset_links(server);

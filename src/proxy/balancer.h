@@ -37,7 +37,7 @@ void balancer_ask_again(struct balancer *balancer);
 /* Call after telling the pool of any event. */
 static inline void balancer_schedule(struct balancer *balancer)
 {
-    timer_hasten(&balancer->timer, balancer->pool->deadline);
+    timer_expedite(&balancer->timer, balancer->pool->deadline);
 }
 
 bool balancer_has_room(struct balancer *balancer);

@@ -13,7 +13,7 @@
 /* A connection is audited only while the kernel can't be left to watch it: when it is new, has
  * written to its server, or is half closed. A quiet one costs no wake-up. */
 struct connection {
-    struct link link;
+    struct pool_connection link;
     struct relay relay;
     struct balancer *balancer;
     LIST_ENTRY(connection) audit_entry;
@@ -27,7 +27,7 @@ static void start_audit(struct connection *connection, usec now)
         return;
     connection->audited = true;
     LIST_INSERT_HEAD(&connection->balancer->audits, connection, audit_entry);
-    timer_hasten(&connection->balancer->audit_timer, now + AUDIT_INTERVAL);
+    timer_expedite(&connection->balancer->audit_timer, now + AUDIT_INTERVAL);
 }
 
 static void stop_audit(struct connection *connection)
@@ -102,14 +102,14 @@ void connection_open(struct balancer *balancer, struct server *server, struct re
     relay_start(&connection->relay, balancer->context->relays, sides);
 }
 
-void connection_reset(struct link *link)
+void connection_reset(struct pool_connection *link)
 {
     struct connection *connection = CONTAINER_OF(link, struct connection, link);
     relay_reset(&connection->relay);
     connection_free(connection);
 }
 
-void connection_export(struct link *link, struct relay_side sides[2])
+void connection_export(struct pool_connection *link, struct relay_side sides[2])
 {
     struct connection *connection = CONTAINER_OF(link, struct connection, link);
     relay_export(&connection->relay, sides);

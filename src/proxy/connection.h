@@ -12,8 +12,8 @@ extern const struct relay_handlers connection_relay_handlers;
 void connection_open(struct balancer *balancer, struct server *server, struct relay_side sides[2],
                      size_t sent);
 /* Each of these two frees the link's connection. */
-void connection_reset(struct link *link);
-void connection_export(struct link *link, struct relay_side sides[2]);
+void connection_reset(struct pool_connection *link);
+void connection_export(struct pool_connection *link, struct relay_side sides[2]);
 
 /* The balancer's audit timer: finds flows that were lost while their server stayed healthy. */
 void connection_audit_all(void *owner);

@@ -190,7 +190,7 @@ static void run(struct dialer *dialer)
     /* A held client that has hung up, with nothing that a server could act on, has given up. */
     const struct relay_side *client = &dialer->client;
     bool gone = client->ended && dialer->dial.rounds && !connected &&
-                (!client->unsent.length || dialer->dial.speech == SPEECH_HELLO);
+                (!client->unsent.length || dialer->dial.first_bytes == FIRST_BYTES_HELLO);
     bool listen = !client->ended && client->unsent.length < HELLO_MAX_BYTES;
     if (gone || !channel_want(client->channel, listen ? EV_READ : 0)) {
         dialer_reset(dialer);
@@ -204,10 +204,11 @@ static void run(struct dialer *dialer)
 static void classify(struct dialer *dialer)
 {
     const struct relay_side *client = &dialer->client;
-    enum speech speech = hello_classify(client->unsent.data, client->unsent.length);
-    if (dialer->dial.speech == SPEECH_OTHER || (client->ended && speech != SPEECH_HELLO))
-        speech = SPEECH_OTHER;
-    dial_client_spoke(&dialer->dial, speech, clock_now());
+    enum first_bytes first_bytes = hello_classify(client->unsent.data, client->unsent.length);
+    if (dialer->dial.first_bytes == FIRST_BYTES_OTHER ||
+        (client->ended && first_bytes != FIRST_BYTES_HELLO))
+        first_bytes = FIRST_BYTES_OTHER;
+    dial_client_sent(&dialer->dial, first_bytes, clock_now());
 }
 
 static bool read_client(struct dialer *dialer)
@@ -241,7 +242,7 @@ static void peek_at_leg(struct dialer *dialer, size_t index)
     uint8_t first;
     ssize_t got = recv(channel->fd, &first, 1, MSG_PEEK);
     if (got > 0) {
-        bool alert = first == TLS_ALERT && dialer->dial.speech != SPEECH_NONE;
+        bool alert = first == TLS_ALERT && dialer->dial.first_bytes != FIRST_BYTES_NONE;
         if (alert)
             channel_want(channel, 0);
         dial_answered(&dialer->dial, index, alert, clock_now());

@@ -60,7 +60,7 @@ static void start_afresh(struct prober *prober, usec rejected_at)
 static void report(struct balancer *balancer, struct server *server, enum question question,
                    const struct answer *answer)
 {
-    if (answer->verdict == VERDICT_OUR_FAULT)
+    if (answer->verdict == VERDICT_LOCAL_ERROR)
         balancer_note_own_trouble(balancer, answer->reason);
     (question == QUESTION_PROBE ? health_probed : health_pinged)(server, answer, clock_now());
     balancer_schedule(balancer);
@@ -143,7 +143,7 @@ void prober_ask(struct balancer *balancer, const struct action *action)
     struct prober *prober = action->server->owner;
     if (!prober && !(prober = prober_new(balancer, action->server))) {
         report(balancer, action->server, question,
-               &(struct answer){.verdict = VERDICT_OUR_FAULT, .reason = "out of memory"});
+               &(struct answer){.verdict = VERDICT_LOCAL_ERROR, .reason = "out of memory"});
         return;
     }
     struct lane *first = &prober->lanes[0], *second = &prober->lanes[1];

@@ -40,7 +40,7 @@ struct discovery {
     unsigned failures, failed_watches, health_changes;
     size_t watched_bytes;
     enum watch_event last_event;
-    struct error watch_error, trouble, unusable;
+    struct error watch_error, last_error, unusable;
 };
 
 static const struct service_config *service_of(const struct discovery *discovery)
@@ -77,9 +77,9 @@ static void set_trouble(struct discovery *discovery, int level, const char *text
 {
     struct error subject;
     error_set(&subject, "%s: discovery", discovery->balancer->config->name);
-    bool was_troubled = discovery->trouble.text[0];
-    if (log_trouble(&discovery->trouble, level, subject.text, text) && !text && was_troubled &&
-        discovery->mode != DISCOVERY_WAITING)
+    bool was_troubled = discovery->last_error.text[0];
+    if (log_error_change(&discovery->last_error, level, subject.text, text) && !text &&
+        was_troubled && discovery->mode != DISCOVERY_WAITING)
         log_info("%s works again", subject.text);
 }
 
@@ -141,7 +141,7 @@ static bool publish(struct discovery *discovery, struct address_set *set, struct
               "the list stays as it is";
     else if (port_of(discovery))
         why = "the Service has no ready endpoint with that port, so the list stays as it is";
-    log_trouble(&discovery->unusable, LOG_INFO, balancer->config->name, count ? NULL : why);
+    log_error_change(&discovery->unusable, LOG_INFO, balancer->config->name, count ? NULL : why);
     bool whole = !count || members_set(balancer->pool, SOURCE_CLUSTER, members, count, clock_now());
     balancer_schedule(balancer);
     discovery->answered_at = clock_now();
@@ -340,7 +340,7 @@ void discovery_restart(struct discovery *discovery)
     if (!on || discovery->mode == DISCOVERY_OFF) {
         discovery->mode = on ? DISCOVERY_WAITING : DISCOVERY_OFF;
         discovery->answered_at = 0;
-        discovery->trouble.text[0] = '\0';
+        discovery->last_error.text[0] = '\0';
     }
     timer_set(&discovery->timer, on ? discovery->not_before : NEVER);
 }
@@ -360,17 +360,17 @@ void discovery_follow_health(struct discovery *discovery)
                     ? 0
                     : random_scale(&discovery->random, EARLY_POLL, 50, 200);
     if (discovery->timer.at != NEVER)
-        timer_hasten(&discovery->timer, MAX(clock_now() + wait, discovery->not_before));
+        timer_expedite(&discovery->timer, MAX(clock_now() + wait, discovery->not_before));
 }
 
 void discovery_report(const struct discovery *discovery, struct pool_report *report)
 {
-    const struct error *credentials = &discovery->balancer->context->credentials->trouble;
+    const struct error *credentials = &discovery->balancer->context->credentials->last_error;
     report->mode = discovery->mode;
     report->discovered_at = discovery->answered_at;
     report->discovery_error = discovery->mode == DISCOVERY_WAITING && credentials->text[0]
                                   ? credentials->text
-                                  : discovery->trouble.text;
+                                  : discovery->last_error.text;
 }
 
 struct discovery *discovery_new(struct balancer *balancer, struct balancer *apiservers)

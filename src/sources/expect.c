@@ -15,7 +15,7 @@
 struct count {
     bool known;
     unsigned value;
-    struct error trouble;
+    struct error last_error;
 };
 
 struct expect {
@@ -40,7 +40,7 @@ static void set_count(struct expect *expect, struct count *count, unsigned value
     const char *name = expect->balancer->config->name;
     struct error subject;
     error_set(&subject, "%s: expect", name);
-    log_trouble(&count->trouble, LOG_WARNING, subject.text, error);
+    log_error_change(&count->last_error, LOG_WARNING, subject.text, error);
     count->known = !error;
     count->value = value;
     if (expected(expect) != expect->logged)
@@ -105,7 +105,7 @@ void expect_restart(struct expect *expect)
     timer_set(&expect->timer, on ? 0 : NEVER);
 }
 
-void expect_review(struct expect *expect, struct watcher *watcher)
+void expect_refresh(struct expect *expect, struct watcher *watcher)
 {
     const char *path = expect->balancer->config->expect.file;
     struct buffer text = {0};
@@ -132,8 +132,8 @@ void expect_report(const struct expect *expect, struct pool_report *report)
     const struct expect_config *config = &expect->balancer->config->expect;
     report->expects = config->lease_namespace || config->file || config->minimum;
     report->expected = expected(expect);
-    report->expect_error =
-        expect->leases.trouble.text[0] ? expect->leases.trouble.text : expect->file.trouble.text;
+    report->expect_error = expect->leases.last_error.text[0] ? expect->leases.last_error.text
+                                                             : expect->file.last_error.text;
 }
 
 struct expect *expect_new(struct balancer *balancer, struct balancer *apiservers)

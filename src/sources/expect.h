@@ -12,7 +12,7 @@ void expect_free(struct expect *expect);
 
 /* The configuration or the credentials have changed. */
 void expect_restart(struct expect *expect);
-void expect_review(struct expect *expect, struct watcher *watcher);
+void expect_refresh(struct expect *expect, struct watcher *watcher);
 void expect_follow_health(struct expect *expect);
 void expect_report(const struct expect *expect, struct pool_report *report);
 

@@ -25,11 +25,11 @@ enum trust {
 struct saved {
     struct balancer *apiservers;
     const struct seeds *seeds;
-    struct saved_state state;
+    struct saved_list state;
     enum trust trust;
     uint64_t filter, directory, on_disk, unwritten; /* hashes */
     struct timer retry;
-    struct error trouble;
+    struct error last_error;
 };
 
 static uint64_t hash_text(const char *text, size_t length)
@@ -40,7 +40,7 @@ static uint64_t hash_text(const char *text, size_t length)
 static void load(struct saved *saved)
 {
     const struct config *config = saved->apiservers->context->config;
-    struct path path = path_join(config->state_dir, STATE_FILE_NAME);
+    struct path path = path_join(config->state_dir, SAVED_LIST_NAME);
     struct buffer text = {0};
     struct error error;
     enum file_result result = file_read(path.text, JSON_MAX_BYTES, &text, &error);
@@ -49,7 +49,7 @@ static void load(struct saved *saved)
     if (result == FILE_FAILED)
         log_warning("ignoring the saved list: %s", error.text);
     else if (result == FILE_READ && !saved->state.servers.count &&
-             !state_parse(text.data, text.length, &saved->state, &error))
+             !saved_list_parse(text.data, text.length, &saved->state, &error))
         log_warning("ignoring the saved list: %s: %s", path.text, error.text);
     buffer_clear(&text);
 }
@@ -57,7 +57,7 @@ static void load(struct saved *saved)
 static void put_in_pool(struct saved *saved)
 {
     const struct context *context = saved->apiservers->context;
-    const struct saved_state *state = &saved->state;
+    const struct saved_list *state = &saved->state;
     struct member members[POOL_MAX_SERVERS];
     usec now = clock_now();
     size_t count = 0;
@@ -97,15 +97,15 @@ static enum trust decide(struct saved *saved)
     if (saved->state.servers.count &&
         !authorities_overlap(&saved->state.authorities, tls_fingerprints(tls))) {
         log_warning("dropping the learned servers: they belong to a cluster with another CA");
-        state_clear(&saved->state);
-        unlink(path_join(context->config->state_dir, STATE_FILE_NAME).text);
+        saved_list_clear(&saved->state);
+        unlink(path_join(context->config->state_dir, SAVED_LIST_NAME).text);
         saved->on_disk = 0;
         saved->trust = TRUST_UNDECIDED;
     }
     return TRUST_FULL;
 }
 
-void saved_review(struct saved *saved)
+void saved_refresh(struct saved *saved)
 {
     const struct config *config = saved->apiservers->context->config;
     uint64_t directory = hash_text(config->state_dir, strlen(config->state_dir));
@@ -139,7 +139,7 @@ static struct address advertised(const struct server *server)
 }
 
 /* A time that was saved before stays as it is, so that the text changes only with the list. */
-static struct former describe_former(const struct saved_state *old, const struct server *server)
+static struct former describe_former(const struct saved_list *old, const struct server *server)
 {
     struct address address = advertised(server);
     for (size_t i = 0; i < old->former_count; i++)
@@ -153,7 +153,7 @@ static void take_from_pool(struct saved *saved)
 {
     const struct buffer *authorities =
         tls_fingerprints(saved->apiservers->context->credentials->tls);
-    struct saved_state state = {0};
+    struct saved_list state = {0};
     const struct server *server;
     POOL_FOREACH (server, saved->apiservers->pool) {
         struct address address = advertised(server);
@@ -172,7 +172,7 @@ static void take_from_pool(struct saved *saved)
     buffer_add(&state.authorities, authorities->data, authorities->length);
     seeds_list(saved->seeds, &state.seeds);
     bool good = state.servers.count && !state.authorities.failed && !state.seeds.failed;
-    state_clear(good ? &saved->state : &state);
+    saved_list_clear(good ? &saved->state : &state);
     if (good)
         saved->state = state;
 }
@@ -184,20 +184,20 @@ static void write_out(void *owner)
     struct error error = {"out of memory"};
     if (saved->trust != TRUST_FULL || !saved->state.servers.count)
         return;
-    state_print(&saved->state, &text);
+    saved_list_print(&saved->state, &text);
     uint64_t hash = hash_text(text.data, text.length);
     if (hash == saved->unwritten && saved->retry.at != NEVER) {
         /* Not yet: a try touches the directory, which a watcher may take for news. */
     } else if (!text.failed && (hash == saved->on_disk ||
                                 file_replace(saved->apiservers->context->config->state_dir,
-                                             STATE_FILE_NAME, text.data, text.length, &error))) {
+                                             SAVED_LIST_NAME, text.data, text.length, &error))) {
         saved->on_disk = hash;
         timer_set(&saved->retry, NEVER);
-        if (log_trouble(&saved->trouble, LOG_INFO, "", NULL))
+        if (log_error_change(&saved->last_error, LOG_INFO, "", NULL))
             log_info("the server list can be saved again");
     } else {
-        log_trouble(&saved->trouble, LOG_WARNING, "carrying on without saving the server list",
-                    error.text);
+        log_error_change(&saved->last_error, LOG_WARNING,
+                         "carrying on without saving the server list", error.text);
         saved->unwritten = hash;
         timer_set(&saved->retry, clock_now() + RETRY_WRITE);
     }
@@ -215,16 +215,16 @@ void saved_follow_pool(struct saved *saved)
 void saved_export(struct saved *saved, struct buffer *out)
 {
     if (saved->state.servers.count)
-        state_print(&saved->state, out);
+        saved_list_print(&saved->state, out);
 }
 
 void saved_import(struct saved *saved, const struct buffer *text)
 {
-    struct saved_state state = {0};
+    struct saved_list state = {0};
     struct error ignored;
-    if (!state_parse(text->data, text->length, &state, &ignored))
+    if (!saved_list_parse(text->data, text->length, &state, &ignored))
         return;
-    state_clear(&saved->state);
+    saved_list_clear(&saved->state);
     saved->state = state;
 }
 
@@ -244,6 +244,6 @@ void saved_free(struct saved *saved)
     if (!saved)
         return;
     timer_set(&saved->retry, NEVER);
-    state_clear(&saved->state);
+    saved_list_clear(&saved->state);
     free(saved);
 }

@@ -10,7 +10,7 @@ void saved_free(struct saved *saved);
 
 /* Decides whether the learned servers belong to this node's cluster. Call it after the
  * credentials and the seeds have been reviewed. */
-void saved_review(struct saved *saved);
+void saved_refresh(struct saved *saved);
 /* Writes the list, if it has changed. */
 void saved_follow_pool(struct saved *saved);
 

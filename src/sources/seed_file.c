@@ -38,13 +38,13 @@ static bool load(struct seed_file *file, const char *path, struct watcher *watch
            (loaded->count || error_set(error, "%s: it lists no server", path));
 }
 
-void seed_file_review(struct seed_file *file, const char *pool, const char *path,
-                      struct watcher *watcher)
+void seed_file_refresh(struct seed_file *file, const char *pool, const char *path,
+                       struct watcher *watcher)
 {
     struct seed_file loaded = {0};
     struct error cause, error;
     if (!path || load(file, path, watcher, &loaded, &cause)) {
-        if (path && file->trouble.text[0])
+        if (path && file->last_error.text[0])
             log_info("%s: %s is good again", pool, path);
         seed_file_clear(file);
         *file = loaded;
@@ -52,5 +52,5 @@ void seed_file_review(struct seed_file *file, const char *pool, const char *path
     }
     seed_file_clear(&loaded);
     error_set(&error, "%s%s", cause.text, file->count ? "; the last good list stays" : "");
-    log_trouble(&file->trouble, LOG_WARNING, pool, error.text);
+    log_error_change(&file->last_error, LOG_WARNING, pool, error.text);
 }

@@ -10,12 +10,12 @@ struct seed_file {
     struct host *hosts;
     size_t count;
     struct buffer text;
-    struct error trouble;
+    struct error last_error;
 };
 
 /* A NULL path empties it. */
-void seed_file_review(struct seed_file *file, const char *pool, const char *path,
-                      struct watcher *watcher);
+void seed_file_refresh(struct seed_file *file, const char *pool, const char *path,
+                       struct watcher *watcher);
 void seed_file_clear(struct seed_file *file);
 
 #endif

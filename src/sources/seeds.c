@@ -22,7 +22,7 @@ struct seeds {
     bool file_is_wanting; /* there is a server file, but it leads to no address so far */
     struct name **names;
     size_t name_count;
-    struct error trouble;
+    struct error last_error;
 };
 
 struct hosts {
@@ -52,7 +52,7 @@ static struct name **find_name(struct name **names, size_t count, const char *te
 struct roll {
     struct member members[POOL_MAX_SERVERS];
     size_t count;
-    struct error *trouble;
+    struct error *last_error;
 };
 
 static void enrol(const struct seeds *seeds, struct roll *roll, const struct host *host,
@@ -60,13 +60,13 @@ static void enrol(const struct seeds *seeds, struct roll *roll, const struct hos
 {
     address.port = host->address.port;
     if (address.family != AF_UNSPEC && !address_can_serve(&address))
-        error_set(roll->trouble, "%s leads to %s, which can't be a server", host_format(host).text,
-                  address_format(&address).text);
+        error_set(roll->last_error, "%s leads to %s, which can't be a server",
+                  host_format(host).text, address_format(&address).text);
     else if (ports_reached_by(seeds->balancer->context->ports, &address))
-        error_set(roll->trouble, "%s is apilb's own listener, so it is not used",
+        error_set(roll->last_error, "%s is apilb's own listener, so it is not used",
                   host_format(host).text);
     else if (roll->count == POOL_MAX_SERVERS)
-        error_set(roll->trouble, "the seeds are over the limit of %d servers", POOL_MAX_SERVERS);
+        error_set(roll->last_error, "the seeds are over the limit of %d servers", POOL_MAX_SERVERS);
     else
         roll->members[roll->count++] =
             (struct member){.address = address, .name = host->name[0] ? host->name : NULL};
@@ -82,7 +82,7 @@ static void gather(const struct seeds *seeds, enum source source, struct roll *r
             enrol(seeds, roll, host, name->addresses[i]);
         /* Behind a proxy, it may be that only the proxy can resolve outside names. */
         bool left_to_proxy =
-            name && !name->count && name->trouble.text[0] &&
+            name && !name->count && name->last_error.text[0] &&
             routes_find(seeds->balancer->context->routes, host->name, &host->address).proxied;
         if (!host->name[0] || left_to_proxy)
             enrol(seeds, roll, host, host->address);
@@ -100,7 +100,8 @@ static bool has_weightier_name(const struct seeds *seeds, const struct member *a
     bool proxied = routes_find(routes, a->name, &a->address).proxied;
     if (proxied != routes_find(routes, b->name, &b->address).proxied)
         return !proxied;
-    return choice_place(rules, a->name, &a->address) < choice_place(rules, b->name, &b->address);
+    return choice_preference(rules, a->name, &a->address) <
+           choice_preference(rules, b->name, &b->address);
 }
 
 /* Gives `member` the name of any other seed for its address, if that one matters more. */
@@ -121,14 +122,14 @@ static void publish_roll(struct seeds *seeds, enum source source, struct roll *r
         compare_names(seeds, &roll->members[i], other);
     }
     if (!members_set(seeds->balancer->pool, source, roll->members, roll->count, clock_now()))
-        error_set(roll->trouble, "there is no memory or room for every seed");
+        error_set(roll->last_error, "there is no memory or room for every seed");
 }
 
 static void publish(void *owner)
 {
     struct seeds *seeds = owner;
     struct error trouble = {0};
-    struct roll configured = {.trouble = &trouble}, filed = {.trouble = &trouble};
+    struct roll configured = {.last_error = &trouble}, filed = {.last_error = &trouble};
     if (seeds->balancer->retired || seeds->balancer->config->port)
         return;
     gather(seeds, SOURCE_SEED, &configured);
@@ -137,8 +138,8 @@ static void publish(void *owner)
     seeds->file_is_wanting = seeds->balancer->config->server_file && !filed.count;
     if (!seeds->file_is_wanting)
         publish_roll(seeds, SOURCE_FILE, &filed, &configured);
-    log_trouble(&seeds->trouble, LOG_WARNING, seeds->balancer->config->name,
-                trouble.text[0] ? trouble.text : NULL);
+    log_error_change(&seeds->last_error, LOG_WARNING, seeds->balancer->config->name,
+                     trouble.text[0] ? trouble.text : NULL);
     balancer_schedule(seeds->balancer);
 }
 
@@ -206,11 +207,11 @@ static void review_fallback(struct seeds *seeds)
     }
 }
 
-void seeds_review(struct seeds *seeds, struct watcher *watcher)
+void seeds_refresh(struct seeds *seeds, struct watcher *watcher)
 {
     const struct pool_config *config = seeds->balancer->config;
     review_fallback(seeds);
-    seed_file_review(&seeds->file, config->name, config->server_file, watcher);
+    seed_file_refresh(&seeds->file, config->name, config->server_file, watcher);
     review_names(seeds);
     publish(seeds);
 }
@@ -275,12 +276,12 @@ void seeds_list(const struct seeds *seeds, struct buffer *out)
 
 const char *seeds_trouble(const struct seeds *seeds)
 {
-    if (seeds->file.trouble.text[0])
-        return seeds->file.trouble.text;
+    if (seeds->file.last_error.text[0])
+        return seeds->file.last_error.text;
     for (size_t i = 0; i < seeds->name_count; i++)
-        if (seeds->names[i]->trouble.text[0])
-            return seeds->names[i]->trouble.text;
-    return seeds->trouble.text;
+        if (seeds->names[i]->last_error.text[0])
+            return seeds->names[i]->last_error.text;
+    return seeds->last_error.text;
 }
 
 struct seeds *seeds_new(struct balancer *balancer)

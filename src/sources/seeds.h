@@ -9,7 +9,7 @@ struct seeds *seeds_new(struct balancer *balancer);
 void seeds_free(struct seeds *seeds);
 
 /* Brings the pool up to date with the configuration, the kubeconfig and the server file. */
-void seeds_review(struct seeds *seeds, struct watcher *watcher);
+void seeds_refresh(struct seeds *seeds, struct watcher *watcher);
 /* Hurries the names that lead to no usable server. */
 void seeds_follow_health(struct seeds *seeds);
 /* Takes a server of an earlier process's server file, if the file gives none now. */

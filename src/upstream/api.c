@@ -108,10 +108,10 @@ void api_distrust(struct api *api)
 static struct server *choose(const struct api *api)
 {
     struct server *current = current_server(api);
-    if (current && server_is_option(current) && !api->failed)
+    if (current && server_is_usable(current) && !api->failed)
         return current;
     struct server *best =
-        choice_informant(api->apiservers->pool, api->failed ? current : NULL, clock_now());
+        choice_api_server(api->apiservers->pool, api->failed ? current : NULL, clock_now());
     /* One that was never probed soon will be. */
     return best && (best->health.usable || best->health.state != STATE_UNKNOWN) ? best : NULL;
 }
@@ -149,7 +149,7 @@ bool api_follow_health(struct api *api)
     const struct server *current = current_server(api);
     bool gone = !current || !current->sources;
     if (!api->busy ||
-        (!gone && (current->health.usable || !pool_count_options(api->apiservers->pool))))
+        (!gone && (current->health.usable || !pool_count_usable(api->apiservers->pool))))
         return false;
     api_close(api);
     return true;

@@ -13,7 +13,7 @@ struct review {
     struct credentials *credentials;
     const char *path;
     struct watcher *watcher;
-    struct error trouble;
+    struct error last_error;
     enum credentials_fault fault;
 };
 
@@ -40,7 +40,7 @@ static void note(struct review *review, enum credentials_fault fault, const stru
 {
     if (fault <= review->fault)
         return;
-    review->trouble = *error;
+    review->last_error = *error;
     review->fault = fault;
 }
 
@@ -178,8 +178,8 @@ static void note_what_is_missing(struct review *review, const struct kubeconfig 
     note(review, kubeconfig->unsupported ? CREDENTIALS_UNSUPPORTED : CREDENTIALS_ABSENT, &error);
 }
 
-bool credentials_review(struct credentials *credentials, const struct config *config,
-                        struct watcher *watcher)
+bool credentials_refresh(struct credentials *credentials, const struct config *config,
+                         struct watcher *watcher)
 {
     static const struct kubeconfig none;
     struct review review = {
@@ -197,12 +197,12 @@ bool credentials_review(struct credentials *credentials, const struct config *co
         hash_buffer(credentials->ca_hash ^ credentials->identity_hash, &credentials->token);
     hash = hash_bytes(hash, name, strlen(name));
     hash = hash_bytes(hash, kubeconfig->server.name, strlen(kubeconfig->server.name));
-    bool changed = hash != credentials->hash, troubled = review.trouble.text[0];
+    bool changed = hash != credentials->hash, troubled = review.last_error.text[0];
     credentials->hash = hash;
     credentials->fault = review.fault;
-    bool news = log_trouble(&credentials->trouble,
-                            review.fault > CREDENTIALS_ABSENT ? LOG_WARNING : LOG_INFO,
-                            "credentials", troubled ? review.trouble.text : NULL);
+    bool news = log_error_change(&credentials->last_error,
+                                 review.fault > CREDENTIALS_ABSENT ? LOG_WARNING : LOG_INFO,
+                                 "credentials", troubled ? review.last_error.text : NULL);
     if ((changed || news) && !troubled)
         log_info("credentials: loaded from %s", config->kubeconfig);
     return changed;

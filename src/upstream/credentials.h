@@ -22,7 +22,7 @@ struct credentials {
     struct kubeconfig *kubeconfig; /* the last that could be read, or NULL */
     struct tls *tls;
     struct buffer token;
-    struct error trouble; /* why something is missing or stale; empty if nothing is */
+    struct error last_error; /* why something is missing or stale; empty if nothing is */
     enum credentials_fault fault;
     uint64_t ca_hash, identity_hash, hash;
 };
@@ -31,8 +31,8 @@ struct credentials *credentials_new(void);
 void credentials_free(struct credentials *credentials);
 
 /* Reads the files again. `watcher` may be NULL. Returns whether requests would now differ. */
-bool credentials_review(struct credentials *credentials, const struct config *config,
-                        struct watcher *watcher);
+bool credentials_refresh(struct credentials *credentials, const struct config *config,
+                         struct watcher *watcher);
 bool credentials_has_identity(const struct credentials *credentials);
 
 #endif

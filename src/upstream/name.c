@@ -15,7 +15,7 @@
 
 static void schedule(struct name *name)
 {
-    bool hurried = name->urgent || name->trouble.text[0];
+    bool hurried = name->urgent || name->last_error.text[0];
     usec wait = hurried ? MIN(FIRST_RETRY << MIN(name->retries, 3), MIN_LIFETIME) : name->lifetime;
     uint64_t random = process_random_seed();
     name->retries = hurried ? name->retries + 1 : 0;
@@ -60,7 +60,7 @@ static bool end_round(struct name *name, usec ttl, const char *reason)
     if (reason)
         error_set(&error, "%s does not resolve: %s%s", name->text, reason,
                   name->count ? "; its last addresses stay" : "");
-    bool news = log_trouble(&name->trouble, LOG_WARNING, "dns", reason ? error.text : NULL);
+    bool news = log_error_change(&name->last_error, LOG_WARNING, "dns", reason ? error.text : NULL);
     if (news && !reason)
         log_info("dns: %s resolves again", name->text);
     lookup_free(name->lookup);

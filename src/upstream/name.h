@@ -11,7 +11,7 @@ struct name {
     char text[HOST_NAME_SIZE];
     struct address *addresses; /* with port 0 */
     size_t count;
-    struct error trouble; /* of the latest round; empty if it found something */
+    struct error last_error; /* of the latest round; empty if it found something */
 
     struct loop *loop;
     struct timer timer;

@@ -89,7 +89,7 @@ enum verdict request_verdict(const struct failure *failure)
     case FAILURE_UNTRUSTED:
         return VERDICT_UNTRUSTED;
     case FAILURE_LOCAL:
-        return VERDICT_OUR_FAULT;
+        return VERDICT_LOCAL_ERROR;
     case FAILURE_NONE:
     case FAILURE_BROKEN:
         break;
@@ -127,7 +127,7 @@ struct answer request_judge_probe(const struct probe_config *probe,
     } else if (probe->kind == PROBE_TCP) {
         error_set(reason, "its port accepts connections");
     } else if (status == 401 || status == 403 || status == 429) {
-        answer.verdict = VERDICT_WITHHELD;
+        answer.verdict = VERDICT_INCONCLUSIVE;
         error_set(reason, "%s answered %d, so its readiness is unknown", path, status);
     } else {
         bool good = probe->kind == PROBE_READYZ ? status == 200 : status / 100 == 2;

@@ -28,10 +28,10 @@ static bool is_one_hello(const uint8_t *data, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    enum speech whole = hello_classify(data, size);
-    REQUIRE((whole == SPEECH_HELLO) == is_one_hello(data, size));
-    REQUIRE((whole == SPEECH_NONE) == !size);
+    enum first_bytes whole = hello_classify(data, size);
+    REQUIRE((whole == FIRST_BYTES_HELLO) == is_one_hello(data, size));
+    REQUIRE((whole == FIRST_BYTES_NONE) == !size);
     for (size_t length = 1; length < size; length += 1 + size / PREFIXES)
-        REQUIRE(hello_classify(data, length) == SPEECH_PARTIAL || whole == SPEECH_OTHER);
+        REQUIRE(hello_classify(data, length) == FIRST_BYTES_PARTIAL || whole == FIRST_BYTES_OTHER);
     return 0;
 }

@@ -5,24 +5,24 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct saved_state state = {0}, again = {0};
+    struct saved_list state = {0}, again = {0};
     struct buffer first = {0}, second = {0};
     struct error error = {""};
-    if (!state_parse((const char *)data, size, &state, &error)) {
+    if (!saved_list_parse((const char *)data, size, &state, &error)) {
         REQUIRE(error.text[0] && !state.servers.count && !state.former_count);
         return 0;
     }
     for (size_t i = 0; i < state.servers.count; i++)
         REQUIRE(address_can_serve(&state.servers.items[i]));
-    state_print(&state, &first);
-    REQUIRE(!first.failed && state_parse(first.data, first.length, &again, &error));
+    saved_list_print(&state, &first);
+    REQUIRE(!first.failed && saved_list_parse(first.data, first.length, &again, &error));
     REQUIRE(again.servers.count == state.servers.count && again.former_count == state.former_count);
     REQUIRE(authorities_overlap(&state.authorities, &again.authorities) ==
             (state.authorities.length > 0));
-    state_print(&again, &second);
+    saved_list_print(&again, &second);
     REQUIRE(strcmp(first.data, second.data) == 0);
-    state_clear(&state);
-    state_clear(&again);
+    saved_list_clear(&state);
+    saved_list_clear(&again);
     buffer_clear(&first);
     buffer_clear(&second);
     return 0;

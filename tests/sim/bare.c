@@ -37,8 +37,8 @@ static void carry_out(const struct action *action)
         health_pinged(action->server, &bare.answers[letter], bare.now);
     if (action->kind != ACTION_CLOSE)
         return;
-    for (struct link *link = bare.links; link < bare.links + COUNT(bare.links); link++)
-        if (action->link ? link == action->link : link->server == action->server)
+    for (struct pool_connection *link = bare.links; link < bare.links + COUNT(bare.links); link++)
+        if (action->connection ? link == action->connection : link->server == action->server)
             pool_detach(link, bare.now);
 }
 
@@ -71,13 +71,13 @@ void bare_turn(char letter, enum verdict verdict)
     bare_run(250 * MILLISECOND);
 }
 
-static struct link *connect_one(void)
+static struct pool_connection *connect_one(void)
 {
     struct dial dial;
     size_t index;
     dial_begin(&dial, bare.pool, bare.now);
     ck_assert_int_eq(dial_next(&dial, bare.now, &index), DIAL_START);
-    struct link *link = bare.links;
+    struct pool_connection *link = bare.links;
     while (link->server)
         link++;
     pool_attach(link, dial.attempts[index].server, bare.now);
@@ -89,7 +89,7 @@ static const char *connect_many(unsigned count, bool hold)
 {
     static char letters[1024];
     for (unsigned i = 0; i < count; i++) {
-        struct link *link = connect_one();
+        struct pool_connection *link = connect_one();
         letters[i] = bare_letter(link->server);
         if (!hold)
             pool_detach(link, bare.now);

@@ -117,7 +117,7 @@ static void receive_linked(struct client *client, enum message message)
     }
     if (message == MESSAGE_TIMED_OUT) {
         pool_lost(&client->link);
-        world.tally.closures[CLOSURE_LOST]++;
+        world.tally.closed[CLOSE_LOST]++;
     }
     client_close(client);
 }
@@ -206,7 +206,8 @@ static void begin(const struct event *event)
     client->dialling = true;
     client->dialled_at = world.now;
     dial_begin(&client->dial, client->node->pool, world.now);
-    dial_client_spoke(&client->dial, client->habits.plain ? SPEECH_OTHER : SPEECH_HELLO, world.now);
+    dial_client_sent(&client->dial, client->habits.plain ? FIRST_BYTES_OTHER : FIRST_BYTES_HELLO,
+                     world.now);
     drive(client);
 }
 

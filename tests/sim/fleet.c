@@ -90,9 +90,9 @@ void fleet_report(void)
     printf("  closed %" PRIu64 " dead, %" PRIu64 " drained, %" PRIu64 " rebalanced of %u; %" PRIu64
            " dials, %" PRIu64 " raced, %" PRIu64 " failed, longest %s; %" PRIu64
            " handshakes; %.2f requests a node and second; longest queue %s\n",
-           tally->closures[CLOSURE_DEAD], tally->closures[CLOSURE_DRAINED],
-           tally->closures[CLOSURE_REBALANCED], fleet_links(), tally->dials, tally->races,
-           tally->failed_clients, duration_brief(tally->longest_dial).text, tally->handshakes,
+           tally->closed[CLOSE_DEAD], tally->closed[CLOSE_DRAINED], tally->closed[CLOSE_REBALANCED],
+           fleet_links(), tally->dials, tally->races, tally->failed_clients,
+           duration_brief(tally->longest_dial).text, tally->handshakes,
            (double)(tally->probes + tally->pings + tally->polls) / node_seconds,
            duration_brief(tally->longest_backlog).text);
 }

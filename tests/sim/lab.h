@@ -40,7 +40,7 @@ struct bare {
     bool deaf[128];  /* to every question */
     bool stuck[128]; /* on probes alone */
     unsigned probes[128], pings[128];
-    struct link links[64];
+    struct pool_connection links[64];
 };
 
 extern struct bare bare;

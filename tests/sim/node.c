@@ -19,17 +19,19 @@ struct peer *node_peer(const struct flow *flow)
 static void close_links(struct node *node, const struct action *action)
 {
     struct apiserver *api = node_api(action->server);
-    world_trace(node, "closes on server %u: %s", api->index, closure_name(action->closure));
-    referee_closing(node, api, action->closure);
+    world_trace(node, "closes on server %u: %s", api->index,
+                close_reason_name(action->close_reason));
+    referee_closing(node, api, action->close_reason);
     struct client *client;
     LIST_FOREACH (client, &node->clients, entry) {
-        if (action->link ? action->link != &client->link : client->link.server != action->server)
+        if (action->connection ? action->connection != &client->link
+                               : client->link.server != action->server)
             continue;
-        world.tally.closures[action->closure]++;
-        api->closures[action->closure]++;
+        world.tally.closed[action->close_reason]++;
+        api->closed[action->close_reason]++;
         client_close(client);
     }
-    if (action->closure == CLOSURE_DEAD)
+    if (action->close_reason == CLOSE_DEAD)
         world.tally.last_eviction_at = world.now;
 }
 

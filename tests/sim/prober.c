@@ -92,7 +92,7 @@ static void receive(struct flow *flow, enum message message, unsigned status)
     } else if (message == MESSAGE_REPLY && status == 200) {
         conclude(channel, VERDICT_READY, "200", true);
     } else if (message == MESSAGE_REPLY) {
-        conclude(channel, status == 401 ? VERDICT_WITHHELD : VERDICT_UNREADY, "not 200", true);
+        conclude(channel, status == 401 ? VERDICT_INCONCLUSIVE : VERDICT_UNREADY, "not 200", true);
     } else if (message == MESSAGE_REFUSED) {
         conclude(channel, VERDICT_REFUSED, "refused", false);
     } else if (message == MESSAGE_TIMED_OUT) {
@@ -127,18 +127,18 @@ void prober_poll(struct node *node)
     struct channel *channel = &node->polling;
     if (channel->busy && world.now - channel->asked_at < POLL_TIMEOUT)
         return;
-    struct server *current = node->informant ? node->peers[node->informant->index].server : NULL;
+    struct server *current = node->api_server ? node->peers[node->api_server->index].server : NULL;
     struct server *server = current;
-    if (!current || !server_is_option(current) || !node->informed)
-        server = choice_informant(node->pool, node->informed ? NULL : current, world.now);
+    if (!current || !server_is_usable(current) || !node->informed)
+        server = choice_api_server(node->pool, node->informed ? NULL : current, world.now);
     if (!server || (server->health.state == STATE_UNKNOWN && !server->health.usable))
         return;
     if (channel->busy || server != current)
         hang_up(channel);
-    node->informant = node_api(server);
+    node->api_server = node_api(server);
     node->informed = false;
     world.tally.polls++;
-    ask(channel, node, node->informant, MESSAGE_POLL);
+    ask(channel, node, node->api_server, MESSAGE_POLL);
 }
 
 void prober_forget(struct node *node, const struct apiserver *api)
@@ -146,7 +146,7 @@ void prober_forget(struct node *node, const struct apiserver *api)
     struct peer *peer = &node->peers[api->index];
     hang_up(&peer->asking[0]);
     hang_up(&peer->asking[1]);
-    if (node->informant == api)
+    if (node->api_server == api)
         hang_up(&node->polling);
     peer->server = NULL;
     peer->record = (struct record){0};

@@ -36,7 +36,7 @@ void play_rebalance(unsigned connections)
 
     /* Turned on only now, so that all the moves are counted against one imbalance. */
     fleet_set_rebalance(PERIOD);
-    const uint64_t *closed = &world.tally.closures[CLOSURE_REBALANCED];
+    const uint64_t *closed = &world.tally.closed[CLOSE_REBALANCED];
     for (int i = 0; i < SLICES; i++) {
         uint64_t so_far = *closed;
         world_run(PERIOD / SLICES);

@@ -91,7 +91,7 @@ void referee_verdict(struct node *node, const struct apiserver *api, enum verdic
         return;
     record->distrusted_until =
         verdict == VERDICT_UNTRUSTED ? NEVER : MIN(record->distrusted_until, world.now);
-    record->good = verdict == VERDICT_READY || verdict == VERDICT_WITHHELD;
+    record->good = verdict == VERDICT_READY || verdict == VERDICT_INCONCLUSIVE;
     record->bad = !record->good;
     record->answered_at = world.now;
     if (!record->good)
@@ -162,24 +162,24 @@ static void judge_eviction(struct node *node, const struct apiserver *api)
     node->evicted_at = world.now;
 }
 
-void referee_closing(struct node *node, const struct apiserver *api, enum closure closure)
+void referee_closing(struct node *node, const struct apiserver *api, enum close_reason close_reason)
 {
     const struct record *record = record_of(node, api);
-    switch (closure) {
-    case CLOSURE_DEAD:
+    switch (close_reason) {
+    case CLOSE_DEAD:
         judge_eviction(node, api);
         break;
-    case CLOSURE_DRAINED:
+    case CLOSE_DRAINED:
         RULE(node, record->drained_for >= world.rules.drain_timeout,
              "a drain lasts drain-timeout, counted while another server is usable");
         RULE(node, other_good_at(node, api) >= record->drain_due_at,
              "a drain ends on a fresh answer from another server");
         break;
-    case CLOSURE_REBALANCED:
+    case CLOSE_REBALANCED:
         RULE(node, world.rules.rebalance && record->good && other_good_at(node, api),
              "only `rebalance` closes a good connection, and only with somewhere to go");
         break;
-    case CLOSURE_LOST:
+    case CLOSE_LOST:
         world_fail("the policy can't know that a flow is lost");
     }
 }

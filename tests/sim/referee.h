@@ -14,7 +14,8 @@ void referee_verdict(struct node *node, const struct apiserver *api, enum verdic
 void referee_woke(struct node *node);
 void referee_asking(struct node *node, const struct apiserver *api, enum message question);
 void referee_declared(struct node *node, const struct apiserver *api, enum state state);
-void referee_closing(struct node *node, const struct apiserver *api, enum closure closure);
+void referee_closing(struct node *node, const struct apiserver *api,
+                     enum close_reason close_reason);
 void referee_dialling(const struct client *client, const struct apiserver *api, size_t index);
 void referee_giving_up(const struct client *client);
 

@@ -7,7 +7,7 @@ static struct apiserver *const victim = &world.apis[0];
 
 static uint64_t forced_closes(const struct apiserver *api)
 {
-    return api->closures[CLOSURE_DEAD] + api->closures[CLOSURE_DRAINED];
+    return api->closed[CLOSE_DEAD] + api->closed[CLOSE_DRAINED];
 }
 
 static void require_at_most(uint64_t count, double bound, const char *what)
@@ -97,7 +97,7 @@ static void outage(void)
     EACH_API (api)
         API_SET(api, .cut_percent = 0);
     world_run(MINUTE);
-    require_at_most(world.tally.closures[CLOSURE_DEAD], 0, "evictions");
+    require_at_most(world.tally.closed[CLOSE_DEAD], 0, "evictions");
     require_at_most(world.tally.handshakes, fleet_links() + per_node_and_server(3), "handshakes");
     fleet_require_served();
 }
@@ -154,8 +154,8 @@ static void rolling_restart(void)
 {
     fleet_prepare(MIXED);
     fleet_restart_in_turn(10 * SECOND, 50 * SECOND);
-    require_at_most(world.tally.closures[CLOSURE_DEAD], 0, "evictions");
-    require_at_most(world.tally.closures[CLOSURE_DRAINED], 2.0 * fleet_links(), "drains");
+    require_at_most(world.tally.closed[CLOSE_DEAD], 0, "evictions");
+    require_at_most(world.tally.closed[CLOSE_DRAINED], 2.0 * fleet_links(), "drains");
     require_no_cascade(world.setup.apiservers, 2.0 * fleet_links() + per_node_and_server(3));
 }
 

@@ -94,7 +94,7 @@ START_TEST(health_ranks_ready_unknown_unready_untrusted_refused_dead)
     bare_turn('B', VERDICT_REFUSED);
     bare_turn('C', VERDICT_UNTRUSTED);
     bare_turn('D', VERDICT_UNREADY);
-    bare_turn('E', VERDICT_WITHHELD);
+    bare_turn('E', VERDICT_INCONCLUSIVE);
     bare_run(3 * SECOND);
     prefer("A");
     for (const char *letter = "FEDCBA"; *letter; letter++) {
@@ -221,7 +221,7 @@ START_TEST(agent_reaches_n_servers_in_n_dials_and_a_new_one_in_the_next)
 
 START_TEST(agent_that_drops_a_tunnel_is_given_another_server_next)
 {
-    bare.rules.explores = true;
+    bare.rules.clients_seek_all_servers = true;
     bare_list(SOURCE_CLUSTER, "ABC");
     for (const char *letter = "ABCAB"; *letter; letter++) {
         ck_assert_int_eq(*bare_visit(1), *letter);
@@ -248,29 +248,29 @@ START_TEST(homes_spread_a_fleet_evenly)
 START_TEST(discovery_asks_a_good_server_and_another_after_a_failure)
 {
     bare_list(SOURCE_CLUSTER, "ABC");
-    ck_assert_ptr_eq(choice_informant(bare.pool, NULL, bare.now), bare_server('A'));
-    ck_assert_ptr_eq(choice_informant(bare.pool, bare_server('A'), bare.now), bare_server('B'));
-    ck_assert_ptr_eq(choice_informant(bare.pool, bare_server('B'), bare.now), bare_server('C'));
-    ck_assert_ptr_eq(choice_informant(bare.pool, bare_server('C'), bare.now), bare_server('A'));
+    ck_assert_ptr_eq(choice_api_server(bare.pool, NULL, bare.now), bare_server('A'));
+    ck_assert_ptr_eq(choice_api_server(bare.pool, bare_server('A'), bare.now), bare_server('B'));
+    ck_assert_ptr_eq(choice_api_server(bare.pool, bare_server('B'), bare.now), bare_server('C'));
+    ck_assert_ptr_eq(choice_api_server(bare.pool, bare_server('C'), bare.now), bare_server('A'));
     bare_turn('B', VERDICT_UNREADY);
     bare_turn('C', VERDICT_UNTRUSTED);
-    ck_assert_ptr_eq(choice_informant(bare.pool, bare_server('A'), bare.now), bare_server('A'));
+    ck_assert_ptr_eq(choice_api_server(bare.pool, bare_server('A'), bare.now), bare_server('A'));
     bare_turn('A', VERDICT_UNTRUSTED);
     bare_turn('B', VERDICT_UNTRUSTED);
-    ck_assert_ptr_null(choice_informant(bare.pool, NULL, bare.now));
+    ck_assert_ptr_null(choice_api_server(bare.pool, NULL, bare.now));
 }
 
 /* Runs while each closed connection comes back. Returns how many were closed. */
 static uint64_t run_with_redials(usec duration)
 {
     size_t held = strlen(bare_held());
-    uint64_t before = bare.pool->counts.closures[CLOSURE_REBALANCED];
+    uint64_t before = bare.pool->counts.closed[CLOSE_REBALANCED];
     for (usec end = bare.now + duration; bare.now < end;) {
         bare_run(100 * MS);
         if (strlen(bare_held()) < held)
             bare_hold(1);
     }
-    return bare.pool->counts.closures[CLOSURE_REBALANCED] - before;
+    return bare.pool->counts.closed[CLOSE_REBALANCED] - before;
 }
 
 START_TEST(reloaded_drain_timeout_applies_to_a_drain_under_way)
@@ -299,7 +299,7 @@ START_TEST(rebalance_is_off_by_default_and_moves_no_more_than_it_must)
     ASSERT_BETWEEN(run_with_redials(50 * SECOND), 2, 3);
     run_with_redials(50 * SECOND);
     ck_assert_str_eq(bare_held(), "AAABBCC");
-    ck_assert_uint_eq(bare.pool->counts.closures[CLOSURE_REBALANCED], 5);
+    ck_assert_uint_eq(bare.pool->counts.closed[CLOSE_REBALANCED], 5);
     ck_assert_uint_eq(run_with_redials(10 * MINUTE), 0);
 }
 

@@ -6,12 +6,12 @@
 static struct dial dial;
 static bool accepting; /* whether servers complete the TCP handshake */
 
-static void begin(const char *letters, enum speech speech)
+static void begin(const char *letters, enum first_bytes first_bytes)
 {
     bare_list(SOURCE_CLUSTER, letters);
     accepting = true;
     dial_begin(&dial, bare.pool, bare.now);
-    dial_client_spoke(&dial, speech, bare.now);
+    dial_client_sent(&dial, first_bytes, bare.now);
 }
 
 /* Spells the steps taken within `duration`: "A" starts an attempt, "a" drops it, "!A" wins, and
@@ -50,7 +50,7 @@ static void end(void)
 
 START_TEST(error_goes_to_the_next_server_at_once)
 {
-    begin("ABC", SPEECH_HELLO);
+    begin("ABC", FIRST_BYTES_HELLO);
     EXPECT(0, "A");
     dial_failed(&dial, 0, VERDICT_REFUSED, "refused", bare.now);
     EXPECT(0, "B");
@@ -61,7 +61,7 @@ START_TEST(error_goes_to_the_next_server_at_once)
 
 START_TEST(attempts_are_staggered_and_the_first_answer_wins)
 {
-    begin("ABC", SPEECH_HELLO);
+    begin("ABC", FIRST_BYTES_HELLO);
     EXPECT(249 * MS, "A");
     EXPECT(250 * MS, "B");
     EXPECT(MS, "C");
@@ -71,7 +71,7 @@ START_TEST(attempts_are_staggered_and_the_first_answer_wins)
 
 START_TEST(slow_handshakes_are_not_given_up_for_a_fourth_server)
 {
-    begin("ABCDE", SPEECH_HELLO);
+    begin("ABCDE", FIRST_BYTES_HELLO);
     EXPECT(500 * MS, "ABC");
     /* A, B and C answer pings, so they are merely slow. */
     for (int i = 0; i < 50; i++) {
@@ -83,48 +83,48 @@ START_TEST(slow_handshakes_are_not_given_up_for_a_fourth_server)
 
 START_TEST(silent_attempt_makes_room_for_a_sound_server)
 {
-    begin("ABCD", SPEECH_HELLO);
+    begin("ABCD", FIRST_BYTES_HELLO);
     bare.deaf['A'] = bare.deaf['B'] = bare.deaf['C'] = true;
     EXPECT(750 * MS, "ABCaD");
 }
 
 START_TEST(server_that_accepted_owes_nothing_until_the_hello_is_whole)
 {
-    begin("AB", _i ? SPEECH_PARTIAL : SPEECH_NONE);
+    begin("AB", _i ? FIRST_BYTES_PARTIAL : FIRST_BYTES_NONE);
     EXPECT(5 * SECOND, "A");
-    dial_client_spoke(&dial, SPEECH_HELLO, bare.now);
+    dial_client_sent(&dial, FIRST_BYTES_HELLO, bare.now);
     EXPECT(249 * MS, "");
     EXPECT(MS, "B");
 }
 
 START_TEST(client_that_never_speaks_keeps_its_server)
 {
-    begin("AB", SPEECH_NONE);
+    begin("AB", FIRST_BYTES_NONE);
     EXPECT(MINUTE, "A!A");
 }
 
 START_TEST(client_that_speaks_late_is_not_given_to_a_dead_server)
 {
-    begin("AB", SPEECH_NONE);
+    begin("AB", FIRST_BYTES_NONE);
     EXPECT(0, "A");
     bare.deaf['A'] = true;
     bare_turn('A', VERDICT_READY);
     bare_run(2 * SECOND);
-    dial_client_spoke(&dial, SPEECH_OTHER, bare.now);
+    dial_client_sent(&dial, FIRST_BYTES_OTHER, bare.now);
     EXPECT(0, "aB!B");
 }
 
 START_TEST(silent_client_gets_another_server_though_its_time_is_up)
 {
     bare.rules.connect_timeout = 20 * SECOND;
-    begin("AB", SPEECH_NONE);
+    begin("AB", FIRST_BYTES_NONE);
     bare.deaf['A'] = true;
     EXPECT(20 * SECOND, "AaB");
 }
 
 START_TEST(other_speech_races_only_for_the_connection)
 {
-    begin("ABC", SPEECH_OTHER);
+    begin("ABC", FIRST_BYTES_OTHER);
     accepting = false;
     EXPECT(250 * MS, "AB");
     dial_connected(&dial, 1, bare.now);
@@ -133,7 +133,7 @@ START_TEST(other_speech_races_only_for_the_connection)
 
 START_TEST(alert_wins_only_when_nothing_else_is_pending)
 {
-    begin("AB", SPEECH_HELLO);
+    begin("AB", FIRST_BYTES_HELLO);
     EXPECT(250 * MS, "AB");
     dial_answered(&dial, 1, true, bare.now);
     EXPECT(SECOND, "");
@@ -143,7 +143,7 @@ START_TEST(alert_wins_only_when_nothing_else_is_pending)
 
 START_TEST(unready_and_untrusted_servers_do_not_race_but_are_a_last_resort)
 {
-    begin("ABC", SPEECH_HELLO);
+    begin("ABC", FIRST_BYTES_HELLO);
     bare_turn('B', VERDICT_UNTRUSTED);
     bare_turn('C', VERDICT_UNREADY);
     EXPECT(5 * SECOND, "A");
@@ -154,7 +154,7 @@ START_TEST(unready_and_untrusted_servers_do_not_race_but_are_a_last_resort)
 START_TEST(dead_server_is_not_dialled_while_another_is_usable)
 {
     bare.deaf['B'] = true;
-    begin("AB", SPEECH_HELLO);
+    begin("AB", FIRST_BYTES_HELLO);
     bare_run(2 * SECOND);
     EXPECT(0, "A");
     dial_failed(&dial, 0, VERDICT_UNREADY, "hung up", bare.now);
@@ -163,7 +163,7 @@ START_TEST(dead_server_is_not_dialled_while_another_is_usable)
 
 START_TEST(hello_is_not_queued_at_every_silent_server)
 {
-    begin("ABC", SPEECH_HELLO);
+    begin("ABC", FIRST_BYTES_HELLO);
     for (const char *letter = "ABC"; *letter; letter++) {
         bare.deaf[(size_t)*letter] = true;
         bare_turn(*letter, VERDICT_READY);
@@ -177,7 +177,7 @@ START_TEST(hello_is_not_queued_at_every_silent_server)
 
 START_TEST(client_is_held_with_back_off_until_connect_timeout)
 {
-    begin("A", SPEECH_HELLO);
+    begin("A", FIRST_BYTES_HELLO);
     accepting = false;
     usec start = bare.now;
     unsigned attempts = 0;
@@ -193,7 +193,7 @@ START_TEST(client_is_held_with_back_off_until_connect_timeout)
 
 START_TEST(our_own_pause_does_not_use_up_a_clients_time)
 {
-    begin("AB", SPEECH_HELLO);
+    begin("AB", FIRST_BYTES_HELLO);
     EXPECT(0, "A");
     bare.now += 20 * SECOND;
     EXPECT(9 * SECOND, "B");
@@ -229,8 +229,8 @@ START_TEST(token_bucket_bounds_racing_and_refills)
 
 START_TEST(empty_bucket_does_not_strand_a_client_on_a_frozen_server)
 {
-    begin("AB", SPEECH_HELLO);
-    bare.pool->races_paid_until = bare.now + HOUR; /* as if others took every token */
+    begin("AB", FIRST_BYTES_HELLO);
+    bare.pool->race_bucket = bare.now + HOUR; /* as if others took every token */
     bare.deaf['A'] = true;
     EXPECT(1499 * MS, "A");
     EXPECT(110 * MS, "B");

@@ -150,7 +150,7 @@ START_TEST(unready_server_drains_and_the_others_are_untouched)
     const struct apiserver *home = lab_home(client);
     API_SET(lab_home(client), .phase = _i % 2 ? PHASE_UNREADY : PHASE_CLOSED, .delisted = true);
     ASSERT_BETWEEN(lab_await_close(client), 30 * SECOND, 38500 * MS);
-    ck_assert_uint_eq(world.tally.closures[CLOSURE_DRAINED], 1);
+    ck_assert_uint_eq(world.tally.closed[CLOSE_DRAINED], 1);
     ck_assert_ptr_ne(lab_home(client), home);
     ck_assert_uint_eq(bystander->closes, 0);
 }
@@ -205,14 +205,14 @@ START_TEST(clients_work_within_2_s_of_the_links_return)
     node_set_offline(world.nodes, true);
     world_run(world_draw(MINUTE, 70 * SECOND));
     /* The kernel gave up the busy flow, and its client has been redialling since. */
-    ck_assert_uint_eq(world.tally.closures[CLOSURE_LOST], 1);
+    ck_assert_uint_eq(world.tally.closed[CLOSE_LOST], 1);
     node_set_offline(world.nodes, false);
     struct client *fresh = client_new(world.nodes, quiet);
     world_run(2 * SECOND);
     ck_assert(fresh->flow && busy->flow);
     world_run(MINUTE);
     ck_assert_uint_eq(watch->closes, 0);
-    ck_assert_uint_eq(pool_count_options(world.nodes->pool), 3);
+    ck_assert_uint_eq(pool_count_usable(world.nodes->pool), 3);
 }
 
 START_TEST(server_that_died_during_an_outage_is_left_after_it)

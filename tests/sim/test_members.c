@@ -60,7 +60,7 @@ START_TEST(former_server_is_probed_rarely_unless_it_is_all_that_is_left)
     bare_turn('B', VERDICT_REFUSED);
     bare.answers['A'].verdict = VERDICT_READY;
     bare_run(2200 * MILLISECOND);
-    ck_assert(server_is_option(bare_server('A')));
+    ck_assert(server_is_usable(bare_server('A')));
 }
 
 START_TEST(former_servers_are_bounded_in_number_and_age)

@@ -124,7 +124,7 @@ START_TEST(our_own_failure_to_ask_counts_against_no_server)
 {
     bare_list(SOURCE_CLUSTER, "AB");
     bare_hold(1);
-    bare.answers['A'] = (struct answer){.verdict = VERDICT_OUR_FAULT, .reason = "no descriptors"};
+    bare.answers['A'] = (struct answer){.verdict = VERDICT_LOCAL_ERROR, .reason = "no descriptors"};
     health_sent(bare.links, 1, bare.now);
     count_questions(MINUTE);
     ck_assert_int_eq(bare_server('A')->health.state, STATE_READY);

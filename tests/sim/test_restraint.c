@@ -61,7 +61,7 @@ START_TEST(etcd_stall_closes_nothing_and_kills_no_server)
     settle(_i);
     api_stall_etcd(true);
     world_run(world_draw(20 * SECOND, 5 * MINUTE));
-    ck_assert_uint_eq(pool_count_options(world.nodes->pool), 0);
+    ck_assert_uint_eq(pool_count_usable(world.nodes->pool), 0);
     assert_new_client_is_served(10 * MS);
     api_stall_etcd(false);
     assert_nothing_closed();
@@ -85,7 +85,7 @@ START_TEST(unauthorized_answers_leave_servers_usable)
         API_SET(home, .unauthorized = true);
     assert_nothing_closed();
     ck_assert_int_eq(lab_server(home)->health.state, STATE_UNKNOWN);
-    ck_assert_uint_eq(pool_count_options(world.nodes->pool), 3);
+    ck_assert_uint_eq(pool_count_usable(world.nodes->pool), 3);
 }
 
 START_TEST(untrusted_server_keeps_its_connections_and_is_spared_handshakes)
@@ -121,7 +121,7 @@ START_TEST(first_server_back_after_a_short_outage_does_not_evict_the_rest)
         world_run(world_draw(100 * MS, 19 * SECOND) / (i % 4 + 1));
         node_set_offline(world.nodes, false);
         world_run(MINUTE);
-        ck_assert_uint_eq(world.tally.closures[CLOSURE_DEAD], 0);
+        ck_assert_uint_eq(world.tally.closed[CLOSE_DEAD], 0);
     }
 }
 

@@ -110,8 +110,8 @@ void world_mark(void)
 {
     world.tally = (struct tally){0};
     EACH_API (api)
-        for (size_t i = 0; i < CLOSURE_COUNT; i++)
-            api->closures[i] = 0;
+        for (size_t i = 0; i < CLOSE_REASON_COUNT; i++)
+            api->closed[i] = 0;
 }
 
 usec world_draw(usec low, usec high)

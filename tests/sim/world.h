@@ -79,7 +79,7 @@ struct apiserver {
     usec backlog; /* the time that its queue will take, floods apart */
     bool working, flooding;
     unsigned links;
-    uint64_t closures[CLOSURE_COUNT];
+    uint64_t closed[CLOSE_REASON_COUNT];
 };
 
 /* One of apilb's own connections. */
@@ -130,7 +130,7 @@ struct client {
     struct dial dial;
     struct flow attempts[DIAL_WIDTH], *flow;
     usec attempted_at[DIAL_WIDTH];
-    struct link link;
+    struct pool_connection link;
     unsigned epoch;
     usec dialled_at, served_at, closed_at;
     unsigned closes, failures;
@@ -142,8 +142,8 @@ struct node {
     struct peer peers[MAX_APISERVERS];
     LIST_HEAD(, client) clients;
     struct channel polling;
-    struct apiserver *informant; /* where the latest poll went */
-    bool informed;               /* and whether it was answered well */
+    struct apiserver *api_server; /* where the latest poll went */
+    bool informed;                /* and whether it was answered well */
     usec poll_at;
     unsigned poll_epoch;
     bool offline;
@@ -157,7 +157,7 @@ struct node {
 
 struct tally {
     uint64_t handshakes, probes, pings, polls, dials, races, failed_clients;
-    uint64_t deaths, changes, closures[CLOSURE_COUNT];
+    uint64_t deaths, changes, closed[CLOSE_REASON_COUNT];
     usec longest_dial, longest_backlog;
     usec last_eviction_at;
 };

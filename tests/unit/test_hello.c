@@ -36,15 +36,15 @@ static struct buffer in_records(const char *message, size_t length, size_t recor
 START_TEST(a_hello_is_whole_at_its_last_byte_however_it_spans_records)
 {
     struct buffer hello = real_hello();
-    ck_assert_int_eq(hello_classify(hello.data, 0), SPEECH_NONE);
+    ck_assert_int_eq(hello_classify(hello.data, 0), FIRST_BYTES_NONE);
     for (size_t record = 1; record < 3 * hello.length; record *= 3) {
         struct buffer wire =
             in_records(hello.data + RECORD_HEADER, hello.length - RECORD_HEADER, record);
         size_t length = 1;
-        while (length < wire.length && hello_classify(wire.data, length) == SPEECH_PARTIAL)
+        while (length < wire.length && hello_classify(wire.data, length) == FIRST_BYTES_PARTIAL)
             length++;
         ck_assert_uint_eq(length, wire.length);
-        ck_assert_int_eq(hello_classify(wire.data, length), SPEECH_HELLO);
+        ck_assert_int_eq(hello_classify(wire.data, length), FIRST_BYTES_HELLO);
         buffer_clear(&wire);
     }
     buffer_clear(&hello);
@@ -55,13 +55,13 @@ START_TEST(what_a_server_could_act_on_twice_is_never_replayed)
 {
     struct buffer hello = real_hello();
     buffer_add(&hello, "\x17", 1); /* the first byte of early data */
-    ck_assert_int_eq(hello_classify(hello.data, hello.length), SPEECH_OTHER);
-    ck_assert_int_eq(hello_classify(BYTES("P")), SPEECH_OTHER);
-    ck_assert_int_eq(hello_classify(BYTES("\x16\x02")), SPEECH_OTHER);
-    ck_assert_int_eq(hello_classify(BYTES("\x16\x03\x01\0\0")), SPEECH_OTHER);
-    ck_assert_int_eq(hello_classify(BYTES("\x16\x03\x01\0\x04\x02")), SPEECH_OTHER);
+    ck_assert_int_eq(hello_classify(hello.data, hello.length), FIRST_BYTES_OTHER);
+    ck_assert_int_eq(hello_classify(BYTES("P")), FIRST_BYTES_OTHER);
+    ck_assert_int_eq(hello_classify(BYTES("\x16\x02")), FIRST_BYTES_OTHER);
+    ck_assert_int_eq(hello_classify(BYTES("\x16\x03\x01\0\0")), FIRST_BYTES_OTHER);
+    ck_assert_int_eq(hello_classify(BYTES("\x16\x03\x01\0\x04\x02")), FIRST_BYTES_OTHER);
     /* The record holds more than the hello. */
-    ck_assert_int_eq(hello_classify(BYTES("\x16\x03\x01\0\x09\x01\0\0\x01x")), SPEECH_OTHER);
+    ck_assert_int_eq(hello_classify(BYTES("\x16\x03\x01\0\x09\x01\0\0\x01x")), FIRST_BYTES_OTHER);
     buffer_clear(&hello);
 }
 END_TEST
@@ -75,10 +75,11 @@ START_TEST(no_more_than_the_limit_is_ever_kept)
         message[3] = (char)(length - 4);
         struct buffer wire = in_records(message, length, 16384);
         ck_assert_int_eq(hello_classify(wire.data, wire.length),
-                         length == longest ? SPEECH_HELLO : SPEECH_OTHER);
+                         length == longest ? FIRST_BYTES_HELLO : FIRST_BYTES_OTHER);
         buffer_clear(&wire);
     }
-    ck_assert_int_eq(hello_classify(BYTES("\x16\x03\x01\x40\0\x01\xff\xff\xff")), SPEECH_OTHER);
+    ck_assert_int_eq(hello_classify(BYTES("\x16\x03\x01\x40\0\x01\xff\xff\xff")),
+                     FIRST_BYTES_OTHER);
 }
 END_TEST
 

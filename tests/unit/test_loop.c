@@ -78,8 +78,8 @@ START_TEST(timers_fire_in_order_and_never_early_however_they_were_moved)
     }
     timer_set(&notes[0].timer, now + 30 * MILLISECOND);
     timer_set(&notes[1].timer, NEVER);
-    timer_hasten(&notes[2].timer, now + HOUR);
-    timer_hasten(&notes[3].timer, now + 20 * MILLISECOND);
+    timer_expedite(&notes[2].timer, now + HOUR);
+    timer_expedite(&notes[3].timer, now + 20 * MILLISECOND);
     run_until(loop, 3);
     ck_assert_str_eq(order, "cda");
     ck_assert_int_ge(notes[0].fired_at, now + 30 * MILLISECOND);

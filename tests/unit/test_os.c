@@ -134,9 +134,9 @@ START_TEST(a_standing_trouble_is_logged_once_at_its_journal_priority)
     snprintf(stream, sizeof stream, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
     setenv("JOURNAL_STREAM", stream, 1);
     log_configure(LOG_INFO, false);
-    ck_assert(log_trouble(&trouble, LOG_WARNING, "disk", "full"));
-    ck_assert(!log_trouble(&trouble, LOG_WARNING, "disk", "full"));
-    ck_assert(log_trouble(&trouble, LOG_WARNING, "disk", NULL) && !trouble.text[0]);
+    ck_assert(log_error_change(&trouble, LOG_WARNING, "disk", "full"));
+    ck_assert(!log_error_change(&trouble, LOG_WARNING, "disk", "full"));
+    ck_assert(log_error_change(&trouble, LOG_WARNING, "disk", NULL) && !trouble.text[0]);
     ck_assert_str_eq(logged(), "<4>disk: full\n");
 }
 END_TEST

@@ -16,9 +16,9 @@ static bool same_bytes(const struct buffer *a, const struct buffer *b)
 START_TEST(version_1_of_the_saved_list_still_loads)
 {
     struct buffer text = source_file("tests/samples/servers-v1.json");
-    struct saved_state state = {0};
+    struct saved_list state = {0};
     struct error error;
-    ck_assert_msg(state_parse(text.data, text.length, &state, &error), "%s", error.text);
+    ck_assert_msg(saved_list_parse(text.data, text.length, &state, &error), "%s", error.text);
     ck_assert_str_eq(state.seeds.data, "192.0.2.11:6443\napi.example.com:6443\n");
     ck_assert(state.servers.count == 2 && state.former_count == 1);
     assert_address(&state.servers.items[1], "[2001:db8::13]:6443");
@@ -30,10 +30,10 @@ START_TEST(version_1_of_the_saved_list_still_loads)
     buffer_printf(&bundle, "0f1e2d3c4b5a69788796a5b4c3d2e1f00f1e2d3c4b5a69788796a5b4c3d2e1f0\n");
     ck_assert(authorities_overlap(&state.authorities, &bundle));
     buffer_clear(&bundle);
-    state_clear(&state);
+    saved_list_clear(&state);
 
     for (size_t length = 0; length < text.length - 1; length++)
-        ck_assert(!state_parse(text.data, length, &state, &error) && !state.servers.count);
+        ck_assert(!saved_list_parse(text.data, length, &state, &error) && !state.servers.count);
     buffer_clear(&text);
 }
 END_TEST
@@ -49,16 +49,16 @@ START_TEST(a_foreign_or_damaged_saved_list_is_refused_whole)
          "can't be a server"},
     };
     for (size_t i = 0; i < COUNT(examples); i++) {
-        struct saved_state state = {0};
+        struct saved_list state = {0};
         struct error error;
-        ck_assert(!state_parse(examples[i].input, strlen(examples[i].input), &state, &error));
+        ck_assert(!saved_list_parse(examples[i].input, strlen(examples[i].input), &state, &error));
         assert_contains(error.text, examples[i].expected);
         ck_assert(!state.servers.count && !state.authorities.length);
     }
 }
 END_TEST
 
-static void random_state(uint64_t *random, struct saved_state *state)
+static void random_state(uint64_t *random, struct saved_list *state)
 {
     for (uint64_t i = random_below(random, 4); i > 0; i--)
         buffer_printf(&state->authorities, "%064" PRIx64 "\n", random_below(random, UINT64_MAX));
@@ -78,12 +78,12 @@ static void random_state(uint64_t *random, struct saved_state *state)
 
 static void state_round_trip(uint64_t *random)
 {
-    struct saved_state state = {0}, again = {0};
+    struct saved_list state = {0}, again = {0};
     struct buffer text = {0}, reordered = {0};
     struct error error;
     random_state(random, &state);
-    state_print(&state, &text);
-    require(state_parse(text.data, text.length, &again, &error));
+    saved_list_print(&state, &text);
+    require(saved_list_parse(text.data, text.length, &again, &error));
     require(same_bytes(&again.authorities, &state.authorities));
     require(same_bytes(&again.seeds, &state.seeds) && again.former_count == state.former_count);
     require(memcmp(&again.servers, &state.servers, sizeof state.servers) == 0);
@@ -94,10 +94,10 @@ static void state_round_trip(uint64_t *random)
     /* Or else the file would be written again whenever the cluster shuffled its list. */
     for (size_t i = 0; i < state.servers.count; i++)
         again.servers.items[i] = state.servers.items[state.servers.count - 1 - i];
-    state_print(&again, &reordered);
+    saved_list_print(&again, &reordered);
     require(same_bytes(&text, &reordered));
-    state_clear(&state);
-    state_clear(&again);
+    saved_list_clear(&state);
+    saved_list_clear(&again);
     buffer_clear(&text);
     buffer_clear(&reordered);
 }
@@ -195,10 +195,10 @@ static struct handover random_record(uint64_t *random, size_t servers, size_t co
                          random_below(random, 2) * random_below(random, 600));
         }
     }
-    struct saved_state state = {0};
+    struct saved_list state = {0};
     random_state(random, &state);
-    state_print(&state, &record.saved_list);
-    state_clear(&state);
+    saved_list_print(&state, &record.saved_list);
+    saved_list_clear(&state);
     return record;
 }
 

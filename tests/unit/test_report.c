@@ -14,7 +14,7 @@ static const struct rules rules = {.policy = POLICY_STICKY,
                                    .standby_interval = SECOND,
                                    .dead_after = SECOND};
 static struct pool *pool;
-static struct link connection;
+static struct pool_connection connection;
 static struct report report;
 
 /* One ready server with a connection, and one that has only a hostile name. */

@@ -55,7 +55,7 @@ static void examine(struct doctor *doctor, struct ward *spare)
 {
     const struct config *config = doctor->context.config;
     routes_configure(doctor->context.routes, &config->proxy);
-    credentials_review(doctor->context.credentials, config, NULL);
+    credentials_refresh(doctor->context.credentials, config, NULL);
     doctor_examine_node(doctor);
 
     struct ward *apiservers = &doctor->apiservers;

@@ -26,7 +26,7 @@ struct ward {
 struct doctor {
     struct context context; /* with no relays, and no ports in `ports` */
     json_t *status;         /* the daemon's, or NULL */
-    struct claims claims;
+    struct static_pods claims;
     struct ward apiservers;
     struct tls *public_ca; /* from cluster-info, unverified: good only for examining names */
     struct buffer out;

@@ -75,7 +75,7 @@ static bool accepts_connections(struct doctor *doctor, const struct address *lis
 static void examine_listener(struct doctor *doctor, const struct pool_config *pool,
                              const struct address *listener)
 {
-    const char *manifest = claims_find(&doctor->claims, listener);
+    const char *manifest = static_pods_find(&doctor->claims, listener);
     bool surely_down = !doctor->status && doctor->context.config->admin.family != AF_UNSPEC;
     const char *trouble = json_text_of(doctor_pool_status(doctor, pool), "listen_error");
     struct address_text text = address_format(listener);
@@ -129,7 +129,7 @@ static void examine_credentials(struct doctor *doctor)
     if (credentials->fault != CREDENTIALS_FINE) {
         doctor_find(doctor,
                     credentials->fault == CREDENTIALS_MALFORMED ? FINDING_FAULT : FINDING_WARNING,
-                    "credentials: %s", credentials->trouble.text);
+                    "credentials: %s", credentials->last_error.text);
         doctor_advise(doctor, "%s", remedies[credentials->fault]);
     }
     if (examine_expiry(doctor, "the client certificate", tls_identity_expiry(credentials->tls)))
@@ -171,7 +171,7 @@ static void examine_kubeconfig(struct doctor *doctor)
 void doctor_examine_node(struct doctor *doctor)
 {
     const struct config *config = doctor->context.config;
-    claims_read(&doctor->claims, config->manifest_dir, NULL);
+    static_pods_read(&doctor->claims, config->manifest_dir, NULL);
     examine_daemon(doctor);
     for (size_t i = 0; i < config->pool_count; i++)
         for (size_t j = 0; j < config->pools[i].listen_count; j++)

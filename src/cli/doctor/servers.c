@@ -37,7 +37,7 @@ static bool ask_as_prober(struct doctor *doctor, const struct ward *ward,
 {
     request_prepare_probe(request, &doctor->context, ward->pool, patient->host.name,
                           &patient->host.address, patient->examined);
-    return !patient->examined || patient->verdict == VERDICT_WITHHELD;
+    return !patient->examined || patient->verdict == VERDICT_INCONCLUSIVE;
 }
 
 static void probe_once(struct doctor *doctor, struct ward *ward)
@@ -45,7 +45,7 @@ static void probe_once(struct doctor *doctor, struct ward *ward)
     struct fetch *fetches = ask_all(doctor, ward, ask_as_prober);
     for (size_t i = 0; fetches && i < ward->count; i++) {
         struct patient *patient = &ward->patients[i];
-        if (patient->examined && patient->verdict != VERDICT_WITHHELD)
+        if (patient->examined && patient->verdict != VERDICT_INCONCLUSIVE)
             continue;
         patient->verdict =
             request_judge_probe(&ward->pool->probe, &fetches[i].result, &patient->reason).verdict;
@@ -64,7 +64,7 @@ void doctor_probe(struct doctor *doctor, struct ward *ward)
 bool doctor_is_usable(const struct patient *patient)
 {
     return patient->examined &&
-           (patient->verdict == VERDICT_READY || patient->verdict == VERDICT_WITHHELD);
+           (patient->verdict == VERDICT_READY || patient->verdict == VERDICT_INCONCLUSIVE);
 }
 
 static void report_distrust(struct doctor *doctor, const char *pool, const struct patient *patient)
@@ -96,7 +96,7 @@ static void report_server(struct doctor *doctor, const struct ward *ward,
     struct host_text label = doctor_label(patient);
     switch (patient->verdict) {
     case VERDICT_READY:
-    case VERDICT_WITHHELD:
+    case VERDICT_INCONCLUSIVE:
         doctor_find(doctor, FINDING_GOOD, "%s: %s is usable: %s", pool, label.text, reason);
         break;
     case VERDICT_UNREADY:
@@ -110,7 +110,7 @@ static void report_server(struct doctor *doctor, const struct ward *ward,
         break;
     case VERDICT_REFUSED:
     case VERDICT_UNREACHABLE:
-    case VERDICT_OUR_FAULT:
+    case VERDICT_LOCAL_ERROR:
         doctor_find(doctor, FINDING_FAULT, "%s: %s is unreachable: %s", pool, label.text, reason);
         doctor_advise(
             doctor, "check that it runs, and that no firewall or missing route is in the way; %s",

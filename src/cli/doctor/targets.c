@@ -76,7 +76,7 @@ static void admit_seed(struct doctor *doctor, struct ward *ward, const struct ho
         (unresolved && routes_find(doctor->context.routes, seed->name, &seed->address).proxied)) {
         doctor_admit(doctor, ward, seed->name, &seed->address, false);
     } else if (unresolved) {
-        doctor_find(doctor, FINDING_FAULT, "%s: %s", ward->pool->name, name->trouble.text);
+        doctor_find(doctor, FINDING_FAULT, "%s: %s", ward->pool->name, name->last_error.text);
         doctor_advise(doctor, "mend the name, /etc/resolv.conf or /etc/hosts, or give an address; "
                               "apilb uses no NSS module");
     }
@@ -88,9 +88,9 @@ static void admit_seeds(struct doctor *doctor, struct ward *ward)
     const struct pool_config *pool = ward->pool;
     const struct kubeconfig *kubeconfig = doctor->context.credentials->kubeconfig;
     struct seed_file file = {0};
-    seed_file_review(&file, pool->name, pool->server_file, NULL);
-    if (file.trouble.text[0]) {
-        doctor_find(doctor, FINDING_FAULT, "%s: %s", pool->name, file.trouble.text);
+    seed_file_refresh(&file, pool->name, pool->server_file, NULL);
+    if (file.last_error.text[0]) {
+        doctor_find(doctor, FINDING_FAULT, "%s: %s", pool->name, file.last_error.text);
         doctor_advise(doctor,
                       "list one server on each line of that file; apilb reads it again by itself");
     }
@@ -107,16 +107,16 @@ static void admit_seeds(struct doctor *doctor, struct ward *ward)
 static void admit_saved(struct doctor *doctor)
 {
     const struct context *context = &doctor->context;
-    struct saved_state state = {0};
+    struct saved_list state = {0};
     struct buffer text = {0};
     struct error error;
     if (context->config->discovery &&
-        file_read(path_join(context->config->state_dir, STATE_FILE_NAME).text, JSON_MAX_BYTES,
+        file_read(path_join(context->config->state_dir, SAVED_LIST_NAME).text, JSON_MAX_BYTES,
                   &text, &error) == FILE_READ &&
-        state_parse(text.data, text.length, &state, &error) &&
+        saved_list_parse(text.data, text.length, &state, &error) &&
         authorities_overlap(&state.authorities, tls_fingerprints(context->credentials->tls)))
         doctor_admit_advertised(doctor, &state.servers);
-    state_clear(&state);
+    saved_list_clear(&state);
     buffer_clear(&text);
 }
 
