@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -111,6 +112,12 @@ bool text_to_number(const char *text, uint64_t max, uint64_t *number)
     }
     *number = value;
     return true;
+}
+
+void text_percent_encode(struct buffer *out, const char *text)
+{
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+        buffer_printf(out, isalnum(*c) || strchr("-._~", *c) ? "%c" : "%%%02X", *c);
 }
 
 bool text_to_base64(struct buffer *out, const void *bytes, size_t length)

@@ -29,6 +29,8 @@ const char *text_after(const char *text, const char *prefix);
 size_t text_character(const char *text, size_t length, uint32_t *character);
 /* Decimal digits only, at most `max`. */
 bool text_to_number(const char *text, uint64_t max, uint64_t *number);
+/* Appends `text`, with all but the unreserved characters of a URL written as %XX. */
+void text_percent_encode(struct buffer *out, const char *text);
 /* Standard base64. Decoding skips white space, and returns false for anything else invalid. */
 bool text_to_base64(struct buffer *out, const void *bytes, size_t length);
 bool text_from_base64(struct buffer *out, const char *text);

@@ -141,8 +141,7 @@ static void write_proxy(const struct slot *slot, size_t index, struct buffer *ou
     if (proxy->user && !*proxy->password) {
         buffer_printf(out, "xxxxx@");
     } else if (proxy->user) {
-        for (const unsigned char *c = (const unsigned char *)proxy->user; *c; c++)
-            buffer_printf(out, isalnum(*c) || strchr("-._~", *c) ? "%c" : "%%%02X", *c);
+        text_percent_encode(out, proxy->user);
         buffer_printf(out, ":xxxxx@");
     }
     buffer_printf(out, "%s", host_format(&proxy->host).text);
