@@ -2,8 +2,10 @@
 
 import contextlib
 import datetime
+import http
 import json
 import threading
+import time
 from typing import Any, Iterable, Optional, Sequence
 
 from harness.network import split
@@ -15,9 +17,17 @@ ENDPOINTS = "/api/v1/namespaces/default/endpoints/kubernetes"
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 SYSTEM_SLICES = "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+NODE_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node1"
 SERVICE_LABEL = "kubernetes.io/service-name"
 DEPRECATION = 'Warning: 299 - "v1 Endpoints is deprecated in v1.33+; ' \
     'use discovery.k8s.io/v1 EndpointSlice"'
+
+# Each health endpoint's checks, in the order in which they run.
+LIVE_CHECKS = ["ping", "log", "etcd", "poststarthook/rbac/bootstrap-roles"]
+CHECKS = {"/livez": LIVE_CHECKS, "/healthz": LIVE_CHECKS,
+          "/readyz": [*LIVE_CHECKS, "etcd-readiness", "informer-sync", "shutdown"]}
+ETCD_CHECK_TIMEOUT = 2
+REQUEST_TIMEOUT = 60
 
 Json = dict[str, Any]
 
@@ -60,32 +70,126 @@ def _selects(request: Request, item: Json) -> bool:
 
 
 class Apiserver(WebServer):
-    """Set `readyz` to the status that /readyz should give."""
+    """It fails as kube-apiserver does, in the ways that heal() lists and undoes."""
 
     def __init__(self, cluster: "Cluster", host: str, port: int, names: Iterable[str]) -> None:
-        super().__init__(host, port, cluster.ca.issue("kube-apiserver", names), cluster.ca)
+        self.names = list(names)
+        super().__init__(host, port, cluster.ca.issue("kube-apiserver", self.names), cluster.ca)
         self.cluster = cluster
-        self.readyz = 200
-        self.routes["/readyz"] = lambda request: request.reply(
-            self.readyz, "ok" if self.readyz == 200 else "[+]ping ok\n[-]etcd failed\n")
+        self._has_etcd, self._stores, self._handles = (threading.Event() for _ in range(3))
+        self.heal()
+        self.routes.update(dict.fromkeys(CHECKS, self._health))
         self.routes["/version"] = lambda request: request.reply(200, {"gitVersion": "v1.34.3"})
+        self.routes["/tick"] = self._tick
+
+    def heal(self) -> None:
+        """Undoes these faults, and those of lose_etcd(), hang_storage() and hang_handlers()."""
+        #: What /readyz answers when no check fails. Any status but 200 blames etcd, at once.
+        self.readyz = 200
+        #: Health checks that fail at once, such as "shutdown".
+        self.failing: set[str] = set()
+        #: The status of each request that needs etcd. The health checks don't see it.
+        self.storage = 200
+        #: 401 refuses all credentials on every path. Any other status answers for API objects only.
+        self.rejects: Optional[int] = None
+        #: The status of every request. A server that starts without etcd answers 403.
+        self.everything: Optional[int] = None
+        #: Seconds before each handler runs. Unlike `delay`, it spares handshakes and open streams.
+        self.latency = 0.0
+        self._cache: Optional[dict[str, Json]] = None
+        for event in (self._has_etcd, self._stores, self._handles):
+            event.set()
+
+    def lose_etcd(self) -> None:
+        """Each etcd check fails after 2 s, and requests hang unless the cache can answer them."""
+        self._has_etcd.clear()
+        self.stall_cache()
+
+    def stall_cache(self) -> None:
+        """Reads with resourceVersion=0 go on getting the endpoints as they are now."""
+        self._cache = dict(self.cluster.slices)
+
+    def hang_storage(self) -> None:
+        """Requests that need etcd hang, and the health checks pass."""
+        self._stores.clear()
+
+    def hang_handlers(self) -> None:
+        """Every new request hangs. Handshakes pass, and open streams go on."""
+        self._handles.clear()
+
+    def reissue(self, names: Optional[Iterable[str]] = None, days: float = 365,
+                starts_in_days: Optional[float] = None, issuer: Optional[Authority] = None) -> None:
+        """Changes the serving certificate for new connections; by default, to a good one."""
+        identity = (issuer or self.cluster.ca).issue(
+            "kube-apiserver", self.names if names is None else names, days, starts_in_days)
+        self.present(identity, self.cluster.ca)
+
+    def slices(self, request: Request) -> dict[str, Json]:
+        """The EndpointSlices that this request sees."""
+        return self._cache if self._cache and _is_cached(request) else self.cluster.slices
 
     def answer(self, request: Request) -> None:
         cluster = self.cluster
+        self._handles.wait()
+        if self.latency:
+            time.sleep(self.latency)
         if request.path in ("/whoami", "/echo"):
             super().answer(request)
-        elif request.user in cluster.rejected:
-            request.reply(401, failure(401, "Unauthorized"))
+        elif self.everything:
+            _refuse(request, self.everything)
+        elif request.user in cluster.rejected or (request.user and self.rejects == 401):
+            _refuse(request, 401)
         elif request.path in self.routes:
             super().answer(request)
-        elif not request.user or request.path not in cluster.allowed:
+        elif not request.user or request.path not in {NODE_LEASE, *cluster.allowed}:
             request.reply(403, failure(403, "Forbidden", f"{request.path} is forbidden"))
+        elif self.rejects:
+            _refuse(request, self.rejects)
+        elif not _is_cached(request) and (status := self._ask_etcd()) != 200:
+            _refuse(request, status)
         else:
             cluster.routes[request.path](request)
 
+    def _ask_etcd(self) -> int:
+        answered = self._has_etcd.wait(REQUEST_TIMEOUT) and self._stores.wait(REQUEST_TIMEOUT)
+        return self.storage if answered else 504
+
+    def _health(self, request: Request) -> None:
+        def passes(check: str) -> bool:
+            return check not in self.failing and (
+                not check.startswith("etcd") or self._has_etcd.wait(ETCD_CHECK_TIMEOUT))
+
+        excluded = request.values("exclude")
+        lines = [f"[+]{check} excluded: ok" if check in excluded else f"[+]{check} ok"
+                 if passes(check) else f"[-]{check} failed: reason withheld"
+                 for check in CHECKS[request.path]]
+        if any(line.startswith("[-]") for line in lines):
+            request.reply(500, "\n".join([*lines, f"{request.path[1:]} check failed\n"]))
+        elif request.path == "/readyz" and self.readyz != 200:
+            request.reply(self.readyz, "[+]ping ok\n[-]etcd failed\n")
+        else:
+            request.reply(200, "ok")
+
+    def _tick(self, request: Request) -> None:
+        """A busy watch: it sends a byte twice a second, and reads nothing."""
+        request.send(request.head(200, f"Server: {self.address}"))
+        while True:
+            time.sleep(0.5)
+            request.send(b".")
+
+
+def _is_cached(request: Request) -> bool:
+    return request.query.get("resourceVersion") == "0" or "watch" in request.query
+
+
+def _refuse(request: Request, status: int) -> None:
+    request.reply(status, failure(status, http.HTTPStatus(status).phrase.replace(" ", "")),
+                  f"Server: {request.server.address}")
+
 
 class Cluster:
-    """By default it treats a node as kubeadm's clusters do: it may only get the Endpoints."""
+    """By default it treats a node as kubeadm's clusters do: it may get the Endpoints, and
+    its own Lease."""
 
     def __init__(self) -> None:
         self.ca = Authority()
@@ -94,11 +198,11 @@ class Cluster:
         self.allowed = {ENDPOINTS}  # paths that any user may read
         self.rejected: set[Optional[str]] = set()  # users who draw a 401; None is anonymous
         self.routes: dict[str, Route] = {
-            ENDPOINTS: self._get_endpoints, LEASES: self._list_leases,
+            ENDPOINTS: self._get_endpoints, LEASES: self._list_leases, NODE_LEASE: self._get_lease,
             SLICES: self._read_slices, SYSTEM_SLICES: self._read_slices}
         self.leases: list[Json] = []
         self.chunk_size = 2048  # a watch's chunks ignore the bounds of its events
-        self._slices: dict[str, Json] = {}
+        self.slices: dict[str, Json] = {}
         self._events: list[Json] = []  # the one at index N made version N + 1
         self._changed = threading.Condition()
         self._watch_epoch = 0
@@ -124,6 +228,7 @@ class Cluster:
     def close(self) -> None:
         for server in self.servers:
             server.kill()
+            server.heal()
         self.end_watches()
 
     def kubeconfig(self, **cluster: str) -> str:
@@ -153,12 +258,12 @@ class Cluster:
     def put_slice(self, item: Json) -> None:
         with self._changed:
             name = item["metadata"]["name"]
-            self._publish("MODIFIED" if name in self._slices else "ADDED", item)
-            self._slices[name] = self._events[-1]["object"]
+            self._publish("MODIFIED" if name in self.slices else "ADDED", item)
+            self.slices[name] = self._events[-1]["object"]
 
     def delete_slice(self, name: str) -> None:
         with self._changed:
-            self._publish("DELETED", self._slices.pop(name))
+            self._publish("DELETED", self.slices.pop(name))
 
     def bookmark(self) -> None:
         with self._changed:
@@ -177,7 +282,7 @@ class Cluster:
         self._changed.notify_all()
 
     def _get_endpoints(self, request: Request) -> None:
-        item = self._slices["kubernetes"]
+        item = _slices_for(request)["kubernetes"]
         body = {"kind": "Endpoints", "apiVersion": "v1", "metadata": item["metadata"]}
         if item["endpoints"]:
             subset: Json = {"ports": item["ports"]}
@@ -187,6 +292,9 @@ class Cluster:
                     {"ip": entry["addresses"][0]})
             body["subsets"] = [subset]
         request.reply(200, body, DEPRECATION)
+
+    def _get_lease(self, request: Request) -> None:
+        request.reply(200, lease("node1"), f"Server: {request.server.address}")
 
     def _list_leases(self, request: Request) -> None:
         request.reply(200, {"kind": "LeaseList", "apiVersion": "coordination.k8s.io/v1",
@@ -200,7 +308,7 @@ class Cluster:
         with self._changed:
             items = [{key: value for key, value in item.items()
                       if key not in ("kind", "apiVersion")}
-                     for item in self._slices.values() if _selects(request, item)]
+                     for item in _slices_for(request).values() if _selects(request, item)]
             metadata = {"resourceVersion": self.version}
         request.reply(200, {"kind": "EndpointSliceList", "apiVersion": "discovery.k8s.io/v1",
                             "metadata": metadata, "items": items})
@@ -224,6 +332,11 @@ class Cluster:
             if ending:
                 request.chunk(b"")
                 return
+
+
+def _slices_for(request: Request) -> dict[str, Json]:
+    assert isinstance(request.server, Apiserver)
+    return request.server.slices(request)
 
 
 def _line(event: Json) -> bytes:

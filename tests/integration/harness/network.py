@@ -9,7 +9,7 @@ import os
 import socket
 import subprocess
 from pathlib import Path
-from typing import Iterator
+from typing import Iterator, Sequence
 
 CLONE_NEWNET = 0x40000000
 
@@ -80,6 +80,16 @@ class Network:
     def black_hole(self, *hosts: str) -> str:
         return self.drop(*(f"{'ip6' if ':' in host else 'ip'} {end} {host}"
                            for host in hosts for end in ("saddr", "daddr")))
+
+    def front(self, host: str, replicas: Sequence[str], randomly: bool = False) -> None:
+        """Like a cloud balancer or a NodePort: new connections to `host` go to these hosts, in
+        turn or at random. Open ones stay where they are when it is called again."""
+        table = "front_" + host.replace(".", "_")
+        choices = ", ".join(f"{index} : {replica}" for index, replica in enumerate(replicas))
+        _nft(f"table ip {table} {{ chain output {{ type nat hook output priority -100; }}; }}\n"
+             f"flush chain ip {table} output\n"
+             f"add rule ip {table} output ip daddr {host} dnat to numgen "
+             f"{'random' if randomly else 'inc'} mod {len(replicas)} map {{ {choices} }}")
 
     def mend(self, handle: str) -> None:
         _nft(f"delete table inet {handle}")

@@ -42,25 +42,29 @@ class Authority:
         root = self._sign(name, self._key, 3650, x509.BasicConstraints(True, None))
         self.certificate, self.expiry = root.certificate, root.expiry
 
-    def issue(self, subject: str, names: Iterable[str] = (), days: int = 365) -> Identity:
+    def issue(self, subject: str, names: Iterable[str] = (), days: float = 365,
+              starts_in_days: Optional[float] = None) -> Identity:
         """`names` are DNS names and IP addresses. Negative days give an expired certificate."""
         alternatives = [_general_name(name) for name in names]
         extension: x509.ExtensionType = x509.BasicConstraints(False, None)
         if alternatives:
             extension = x509.SubjectAlternativeName(alternatives)
-        return self._sign(subject, ec.generate_private_key(ec.SECP256R1()), days, extension)
+        key = ec.generate_private_key(ec.SECP256R1())
+        return self._sign(subject, key, days, extension, starts_in_days)
 
-    def _sign(self, subject: str, key: ec.EllipticCurvePrivateKey, days: int,
-              extension: x509.ExtensionType) -> Identity:
+    def _sign(self, subject: str, key: ec.EllipticCurvePrivateKey, days: float,
+              extension: x509.ExtensionType, starts_in_days: Optional[float] = None) -> Identity:
         now = datetime.datetime.now(datetime.timezone.utc).replace(microsecond=0)
         expiry = now + datetime.timedelta(days=days)
+        start = now + datetime.timedelta(
+            days=min(0, days) - 1 if starts_in_days is None else starts_in_days)
         certificate = (
             x509.CertificateBuilder()
             .subject_name(_subject(subject))
             .issuer_name(self._name)
             .public_key(key.public_key())
             .serial_number(x509.random_serial_number())
-            .not_valid_before(min(now, expiry) - datetime.timedelta(days=1))
+            .not_valid_before(start)
             .not_valid_after(expiry)
             .add_extension(extension, critical=False)
             .sign(self._key, hashes.SHA256())

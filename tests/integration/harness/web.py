@@ -22,13 +22,21 @@ class Request:
     server: "WebServer"
     connection: socket.socket
     path: str
-    query: dict[str, str]
+    query_string: str
     headers: dict[str, str]  # names in lower case
     user: Optional[str]  # the client certificate's name, else the bearer token
     sni: Optional[str]
     peer: tuple[str, int]
     at: float = field(default_factory=time.monotonic)
     status: int = 0
+
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(urllib.parse.parse_qsl(self.query_string))
+
+    def values(self, key: str) -> list[str]:
+        """Of a key that the query may repeat."""
+        return urllib.parse.parse_qs(self.query_string).get(key, [])
 
     def send(self, data: bytes) -> None:
         self.server.hesitate()
@@ -109,9 +117,8 @@ class WebServer(Server):
                     headers[name.lower()] = value.strip()
                 path, _, query = words[1].partition("?")
                 token = headers.get("authorization", "").removeprefix("Bearer ")
-                request = Request(self, connection, path, dict(urllib.parse.parse_qsl(query)),
-                                  headers, user or token or None, getattr(connection, "sni", None),
-                                  peer)
+                request = Request(self, connection, path, query, headers, user or token or None,
+                                  getattr(connection, "sni", None), peer)
                 self.requests.append(request)
                 self.answer(request)
 

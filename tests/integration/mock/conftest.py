@@ -5,6 +5,8 @@ import pytest
 
 from harness.cluster import Apiserver, Cluster
 from harness.daemon import Apilb
+from harness.link import Link
+from harness.network import Network
 from harness.plain import Puppet
 from harness.tools import Dns
 
@@ -38,3 +40,10 @@ def dns(apilb: Apilb, tmp_path: Path) -> Iterator[Dns]:
     with Dns(tmp_path / "dns") as server:
         apilb.prefix = server.prefix
         yield server
+
+
+@pytest.fixture
+def link(network: Network) -> Iterator[Link]:
+    made = Link()
+    yield made
+    made.close()
