@@ -13,6 +13,7 @@ apilb_LDFLAGS = $(AM_LDFLAGS) $(BINARY_LDFLAGS)
 noinst_LIBRARIES = libapilb.a
 libapilb_a_SOURCES = \
 	src/base/address.c src/base/address.h \
+	src/base/base64.c \
 	src/base/buffer.c src/base/buffer.h \
 	src/base/duration.c src/base/duration.h \
 	src/base/error.c src/base/error.h \

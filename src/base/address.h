@@ -45,8 +45,8 @@ bool address_is_loopback(const struct address *address);
 bool address_is_wildcard(const struct address *address);
 /* False for port 0 and for unspecified, multicast, broadcast and IPv6 link-local addresses. */
 bool address_can_serve(const struct address *address);
-/* Whether a dial to `target` surely ends at `listener`: they are equal, or the listener is the
- * wildcard of the target's family and port (IPv6 listeners take no IPv4) and the target is
+/* Whether a dial to `target` is certain to end at `listener`: they are equal, or the listener is
+ * the wildcard of the target's family and port (IPv6 listeners take no IPv4) and the target is
  * loopback. */
 bool address_reaches(const struct address *target, const struct address *listener);
 

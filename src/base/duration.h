@@ -21,7 +21,7 @@ struct duration_text {
 
 /* Go's syntax ("1.5s", "250ms", "1m30s"), from 0 to DURATION_MAX. */
 bool duration_parse(const char *text, usec *duration, struct error *error);
-/* Go's form, less its zero parts ("1m", not "1m0s"); parses back to the same value. */
+/* Go's form without its zero parts ("1m", not "1m0s"); parses back to the same value. */
 struct duration_text duration_format(usec duration);
 /* Rounded for people: "420us", "12ms", "1.5s", "3m20s", "2h5m". */
 struct duration_text duration_brief(usec duration);

@@ -2,25 +2,26 @@
 
 #include <stddef.h>
 
-static void put(struct heap_node **place, struct heap_node *node)
+static void attach(struct heap_node **link, struct heap_node *node)
 {
-    *place = node;
+    *link = node;
     if (node)
-        node->place = place;
+        node->link = link;
 }
 
-/* Makes one tree of two, either of which may be empty. The caller gives its root a place. */
+/* Makes one tree of two, either of which may be empty. The caller attaches the root. */
 static struct heap_node *meld(struct heap_node *a, struct heap_node *b)
 {
     if (!a || !b)
         return a ? a : b;
     struct heap_node *parent = b->key < a->key ? b : a, *child = parent == a ? b : a;
-    put(&child->next, parent->child);
-    put(&parent->child, child);
+    attach(&child->next, parent->child);
+    attach(&parent->child, child);
     return parent;
 }
 
-/* In pairs first, and then from the last pair back: that is what keeps the cost logarithmic. */
+/* Two-pass melding (in pairs, then from the last pair back) keeps the amortised cost logarithmic.
+ */
 static struct heap_node *meld_siblings(struct heap_node *first)
 {
     struct heap_node *pairs = NULL, *tree = NULL;
@@ -42,14 +43,14 @@ static struct heap_node *meld_siblings(struct heap_node *first)
 void heap_add(struct heap *heap, struct heap_node *node, int64_t key)
 {
     *node = (struct heap_node){.key = key};
-    put(&heap->least, meld(heap->least, node));
+    attach(&heap->least, meld(heap->least, node));
 }
 
 void heap_remove(struct heap *heap, struct heap_node *node)
 {
-    if (!node->place)
+    if (!node->link)
         return;
-    put(node->place, node->next);
-    node->place = NULL;
-    put(&heap->least, meld(heap->least, meld_siblings(node->child)));
+    attach(node->link, node->next);
+    node->link = NULL;
+    attach(&heap->least, meld(heap->least, meld_siblings(node->child)));
 }

@@ -1,4 +1,5 @@
-/* A pairing heap, least key first. Its nodes are embedded in their owners, so nothing can fail. */
+/* A pairing heap, least key first. Its nodes are embedded in their owners, so it never allocates.
+ */
 #ifndef APILB_BASE_HEAP_H
 #define APILB_BASE_HEAP_H
 
@@ -7,7 +8,7 @@
 struct heap_node {
     int64_t key; /* must not change while it is in a heap */
     struct heap_node *child, *next;
-    struct heap_node **place; /* what points to it; NULL while it is in no heap */
+    struct heap_node **link; /* the pointer to this node; NULL while it is in no heap */
 };
 
 /* A zeroed one is empty. */

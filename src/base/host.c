@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define NAME_MAX_LENGTH 253 /* less any final dot */
+#define NAME_MAX_LENGTH 253 /* without any final dot */
 #define LABEL_MAX_LENGTH 63
 
 /* Returns what is wrong with a lower-case name, or NULL. */
@@ -30,7 +30,8 @@ static const char *name_problem(const char *name)
     }
 }
 
-/* "2001:db8::1:6443" is a valid address, but hardly the one that was meant. */
+/* "2001:db8::1:6443" is a valid address, but is more likely an address and a port without brackets.
+ */
 static bool ends_like_a_port(char *ip, uint16_t usual_port)
 {
     char *colon = strrchr(ip, ':');
@@ -41,7 +42,7 @@ static bool ends_like_a_port(char *ip, uint16_t usual_port)
            address_from_ip(ip, 0, &rest);
 }
 
-/* Fills in *host from a URL's authority, which it cuts up, and points *port at any port's text.
+/* Fills in *host from a URL's authority, which it modifies, and points *port at any port's text.
  * Returns what is wrong, or NULL. */
 static const char *split(char *authority, struct host *host, const char **port)
 {

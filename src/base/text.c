@@ -5,9 +5,6 @@
 #include <string.h>
 #include <strings.h>
 
-static const char base64_digits[] =
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-
 void text_copy(char *to, size_t size, const char *from)
 {
     if (!size)
@@ -118,41 +115,4 @@ void text_percent_encode(struct buffer *out, const char *text)
 {
     for (const unsigned char *c = (const unsigned char *)text; *c; c++)
         buffer_printf(out, isalnum(*c) || strchr("-._~", *c) ? "%c" : "%%%02X", *c);
-}
-
-bool text_to_base64(struct buffer *out, const void *bytes, size_t length)
-{
-    const unsigned char *in = bytes;
-    for (size_t at = 0; at < length; at += 3) {
-        size_t taken = MIN(length - at, 3);
-        uint32_t bits = 0;
-        for (size_t i = 0; i < taken; i++)
-            bits |= (uint32_t)in[at + i] << (16 - 8 * i);
-        char group[] = "====";
-        for (size_t i = 0; i <= taken; i++)
-            group[i] = base64_digits[bits >> (18 - 6 * i) & 63];
-        buffer_add(out, group, 4);
-    }
-    return buffer_add(out, "", 0);
-}
-
-bool text_from_base64(struct buffer *out, const char *text)
-{
-    uint32_t bits = 0;
-    size_t digits = 0, padding = 0;
-    for (; *text; text++) {
-        const char *digit = strchr(base64_digits, *text);
-        if (digit && !padding) {
-            bits = bits << 6 | (uint32_t)(digit - base64_digits);
-            if (digits++ % 4) {
-                unsigned char byte = (unsigned char)(bits >> (2 * ((4 - digits % 4) % 4)));
-                buffer_add(out, &byte, 1);
-            }
-        } else if (*text == '=') {
-            padding++;
-        } else if (!strchr(TEXT_SPACES, *text)) {
-            return false;
-        }
-    }
-    return padding <= 2 && (digits + padding) % 4 == 0 && buffer_add(out, "", 0);
 }

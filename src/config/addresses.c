@@ -129,7 +129,8 @@ static void write_admin(const struct slot *slot, size_t index, struct buffer *ou
 
 const struct value_type type_admin = {read_admin, write_admin};
 
-static bool is_ourselves(const struct config *config, const struct host *seed, struct error *error)
+static bool is_own_listener(const struct config *config, const struct host *seed,
+                            struct error *error)
 {
     static const char *const loopbacks[] = {"127.0.0.1", "::1"};
     struct address address;
@@ -142,7 +143,7 @@ static bool is_ourselves(const struct config *config, const struct host *seed, s
 
 bool config_may_dial(const struct config *config, const struct host *host, struct error *error)
 {
-    return !is_ourselves(config, host, error) ||
+    return !is_own_listener(config, host, error) ||
            error_set(error, "%s is apilb's own %s, so it would dial itself", host_format(host).text,
                      error->text);
 }

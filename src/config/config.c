@@ -1,4 +1,4 @@
-/* Finds each key's value among the flags, in the file or in its defaults, and has it read. */
+/* Finds each key's value among the flags, in the file or in its defaults, and parses it. */
 #include "config/keys.h"
 
 #include "base/text.h"
@@ -14,7 +14,7 @@ struct loader {
     struct error *error;
 };
 
-/* The reading of one key of one pool. */
+/* The state of parsing one key of one pool. */
 struct reading {
     struct slot slot;
     struct buffer joined;
@@ -88,9 +88,9 @@ static bool check_flags(const struct config_input *input, struct error *error)
     return true;
 }
 
-static bool blame(const struct loader *loader, const struct node *node)
+static bool locate_error(const struct loader *loader, const struct node *node)
 {
-    return file_text_blame(loader->input->path, node->line, loader->error);
+    return file_text_locate(loader->input->path, node->line, loader->error);
 }
 
 static bool is_printable(const char *text)
@@ -177,7 +177,7 @@ static bool read_node(const struct loader *loader, struct reading *reading,
         else if (read_text(reading, entry->text, SIZE_MAX))
             continue;
         error_wrap(loader->error, "%s", key->name);
-        return blame(loader, entry);
+        return locate_error(loader, entry);
     }
     return true;
 }
@@ -187,7 +187,7 @@ static bool read_default(const struct loader *loader, struct reading *reading)
     struct slot *slot = &reading->slot;
     const struct key *key = slot->key;
     struct pool_config *top = loader->config->pools;
-    const char *fallback = slot->pool == top ? key->fallback : key->pool_fallback;
+    const char *default_value = slot->pool == top ? key->default_value : key->pool_default;
     size_t length = 0;
     const char *variable =
         key->from_environment ? key->from_environment(loader->config, &length) : NULL;
@@ -199,7 +199,7 @@ static bool read_default(const struct loader *loader, struct reading *reading)
         *(usec *)slot->field = *(usec *)slot_for(key, loader->config, top).field;
     if (variable && !read_text(reading, variable, length))
         return error_wrap(loader->error, "%s, from the environment", key->name);
-    return reading->entries || !fallback || read_text(reading, fallback, SIZE_MAX) ||
+    return reading->entries || !default_value || read_text(reading, default_value, SIZE_MAX) ||
            error_wrap(loader->error, "%s, by default", key->name);
 }
 
@@ -225,13 +225,13 @@ static bool check_map(const struct loader *loader, const struct node *map, const
     if (map->kind != NODE_MAP && map->kind != NODE_NULL) {
         error_set(loader->error,
                   "%s must be made of KEY: VALUE lines, with a space after the colon", what);
-        return blame(loader, map);
+        return locate_error(loader, map);
     }
     for (size_t i = 0; i < map->count; i += 2) {
         const char *name = map->items[i]->text;
         bool is_pools = table == config_keys && where == KEY_TOP && strcmp(name, "pools") == 0;
         if (!is_pools && !key_find(table, where, name, "", loader->error))
-            return blame(loader, map->items[i]);
+            return locate_error(loader, map->items[i]);
     }
     return true;
 }
@@ -252,7 +252,7 @@ static bool read_keys(const struct loader *loader, struct pool_config *pool, con
                 return false;
         if (key->type == &type_name && !pool->name) {
             error_set(loader->error, "a pool needs a name");
-            return blame(loader, map);
+            return locate_error(loader, map);
         }
     }
     return true;
@@ -273,7 +273,7 @@ static bool check_further_pool(const struct loader *loader, const struct pool_co
                   pool->name);
     else
         return true;
-    return blame(loader, map);
+    return locate_error(loader, map);
 }
 
 static bool read_pools(const struct loader *loader, const struct node *root)
@@ -286,7 +286,7 @@ static bool read_pools(const struct loader *loader, const struct node *root)
         return false;
     if (further->kind == NODE_MAP || *further->text) {
         error_set(loader->error, "pools must be a list: start each pool with \"- name:\"");
-        return blame(loader, further);
+        return locate_error(loader, further);
     }
     for (size_t i = 0; i < further->count; i++) {
         const struct node *map = further->items[i];
@@ -294,7 +294,7 @@ static bool read_pools(const struct loader *loader, const struct node *root)
             continue;
         if (count == CONFIG_MAX_POOLS) {
             error_set(loader->error, "more than the limit of %d pools", CONFIG_MAX_POOLS);
-            return blame(loader, map);
+            return locate_error(loader, map);
         }
         if (!check_map(loader, map, config_keys, KEY_POOL, "a pool"))
             return false;

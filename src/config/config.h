@@ -91,10 +91,10 @@ struct config_input {
 
 /* The value of the last --config among the flags, or NULL. */
 const char *config_path_flag(int flag_count, char *const *flags);
-/* NULL on a mistake, with "PATH:LINE: CAUSE" or "--FLAG: CAUSE", which never quotes a password. */
+/* NULL on error, with "PATH:LINE: CAUSE" or "--FLAG: CAUSE", which never quotes a password. */
 struct config *config_new(const struct config_input *input, struct error *error);
 void config_free(struct config *config);
-/* False, with the cause, if the host is plainly one of the configuration's own listeners. */
+/* False, with the cause, if the host is one of the configuration's own listeners. */
 bool config_may_dial(const struct config *config, const struct host *host, struct error *error);
 /* The canonical form: YAML that loads back to the same, but for a masked proxy password. */
 void config_print(const struct config *config, struct buffer *out);

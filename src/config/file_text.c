@@ -3,105 +3,44 @@
 #include "base/text.h"
 #include "config/config.h"
 
+#include <openssl/pkcs12.h>
 #include <string.h>
 
 #define BYTE_ORDER_MARK 0xfeff
-#define REPLACEMENT 0xfffd
 #define NO_BREAK_SPACE 0xa0
 
-enum encoding {
-    UTF_8,
-    UTF_16_LITTLE,
-    UTF_16_BIG,
-};
-
-/* With no BOM, the first character tells, since it is always ASCII. */
-static enum encoding detect(const unsigned char *bytes, size_t length)
+/* libyaml would refuse these, or take them for line ends, even in a comment. */
+static bool is_unreadable(uint32_t c)
 {
-    if (length < 2)
-        return UTF_8;
-    if ((bytes[0] == 0xff && bytes[1] == 0xfe) || (bytes[0] && !bytes[1]))
-        return UTF_16_LITTLE;
-    if ((bytes[0] == 0xfe && bytes[1] == 0xff) || (!bytes[0] && bytes[1]))
-        return UTF_16_BIG;
-    return UTF_8;
+    return (c >= 0x7f && c <= 0x9f) || c == 0x2028 || c == 0x2029 || c == 0xfffe || c == 0xffff;
 }
 
-static uint32_t unit_at(enum encoding encoding, const unsigned char *bytes)
+bool file_text_keeps(uint32_t c)
 {
-    return (uint32_t)(encoding == UTF_16_BIG ? bytes[0] << 8 | bytes[1] : bytes[1] << 8 | bytes[0]);
+    return c != BYTE_ORDER_MARK && c != NO_BREAK_SPACE && c != '\r' && !is_unreadable(c);
 }
 
-/* Reads one character, or REPLACEMENT, and returns how many bytes that took. */
-static size_t read_character(enum encoding encoding, const unsigned char *bytes, size_t length,
-                             uint32_t *character)
+static char *normalise(const char *path, const char *bytes, size_t length, struct error *error)
 {
-    if (encoding == UTF_8 || length < 2) {
-        size_t size = text_character((const char *)bytes, length, character);
-        if (!size || encoding != UTF_8)
-            *character = REPLACEMENT;
-        return MAX(size, 1);
-    }
-    uint32_t high = unit_at(encoding, bytes);
-    uint32_t low = length >= 4 ? unit_at(encoding, bytes + 2) : 0;
-    if ((high & 0xfc00) == 0xd800 && (low & 0xfc00) == 0xdc00) {
-        *character = 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff));
-        return 4;
-    }
-    *character = (high & 0xf800) == 0xd800 ? REPLACEMENT : high;
-    return 2;
-}
-
-static void write_character(struct buffer *out, uint32_t character)
-{
-    static const unsigned char leaders[] = {0, 0, 0xc0, 0xe0, 0xf0};
-    unsigned char bytes[4];
-    size_t size = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
-    for (size_t i = size - 1; i > 0; i--, character >>= 6)
-        bytes[i] = (unsigned char)(0x80 | (character & 0x3f));
-    bytes[0] = (unsigned char)(leaders[size] | character);
-    buffer_add(out, bytes, size);
-}
-
-static uint32_t normalise(uint32_t c)
-{
-    /* libyaml would refuse these, or take them for line ends, even in a comment. */
-    if ((c >= 0x7f && c <= 0x9f) || c == 0x2028 || c == 0x2029 || c == 0xfffe || c == 0xffff)
-        return REPLACEMENT;
-    return c == '\r' ? '\n' : c == NO_BREAK_SPACE ? ' ' : c;
-}
-
-bool file_text_keeps(uint32_t character)
-{
-    return character != BYTE_ORDER_MARK && normalise(character) == character;
-}
-
-char *file_text_decode(const char *path, const char *bytes, size_t length, struct error *error)
-{
-    if (length > CONFIG_MAX_BYTES) {
-        error_set(error, "%s: larger than the limit of %zu bytes", path, CONFIG_MAX_BYTES);
-        return NULL;
-    }
-    const unsigned char *in = (const unsigned char *)bytes;
-    enum encoding encoding = detect(in, length);
     struct buffer out = {0};
     unsigned line = 1;
-    uint32_t character = 0;
-    for (size_t at = 0; at < length;) {
-        uint32_t previous = character;
-        at += read_character(encoding, in + at, length - at, &character);
-        if (character == BYTE_ORDER_MARK || (previous == '\r' && character == '\n'))
-            continue;
-        uint32_t kept = normalise(character);
-        if (kept < ' ' && kept != '\n' && kept != '\t') {
+    for (size_t at = 0, size; at < length; at += MAX(size, 1)) {
+        uint32_t c;
+        size = text_character(bytes + at, length - at, &c);
+        if (!size || is_unreadable(c)) {
+            buffer_printf(&out, FILE_TEXT_UNREADABLE);
+        } else if (c == '\r' || c == '\n') {
+            size += c == '\r' && at + 1 < length && bytes[at + 1] == '\n';
+            line += buffer_add(&out, "\n", 1);
+        } else if (c < ' ' && c != '\t') {
             buffer_clear(&out);
-            error_set(error, "holds %s (0x%02x): save it as UTF-8 text",
-                      kept ? "a control character" : "a NUL byte", kept);
-            file_text_blame(path, line, error);
+            error_set(error, "%s:%u: holds %s (0x%02x): save it as UTF-8 text", path, line,
+                      c ? "a control character" : "a NUL byte", c);
             return NULL;
+        } else if (c != BYTE_ORDER_MARK) {
+            buffer_add(&out, c == NO_BREAK_SPACE ? " " : bytes + at,
+                       c == NO_BREAK_SPACE ? 1 : size);
         }
-        line += kept == '\n';
-        write_character(&out, kept);
     }
     if (!buffer_add(&out, "", 0)) {
         buffer_clear(&out);
@@ -110,7 +49,42 @@ char *file_text_decode(const char *path, const char *bytes, size_t length, struc
     return out.data;
 }
 
-bool file_text_blame(const char *path, unsigned line, struct error *error)
+/* libyaml decodes UTF-16 too, but server files are not YAML, and YAML is normalised before libyaml
+ * reads it. iconv() would need a module that the static binary lacks. */
+static char *decode_utf16(const char *path, const char *bytes, size_t length, struct error *error)
+{
+    unsigned char *big_endian = calloc(length + 2, 1);
+    bool valid = length % 2 == 0;
+    for (size_t i = 0; big_endian && valid && i < length; i += 2) {
+        big_endian[i] = (unsigned char)bytes[i + (*bytes == '\xff')];
+        big_endian[i + 1] = (unsigned char)bytes[i + (*bytes != '\xff')];
+        valid = bytes[i] || bytes[i + 1];
+    }
+    char *utf8 = big_endian && valid ? OPENSSL_uni2utf8(big_endian, (int)length + 2) : NULL;
+    char *text = NULL;
+    /* Given an unpaired surrogate, OpenSSL keeps only the low bytes, which garbles the BOM. */
+    if (utf8 && text_after(utf8, "\xef\xbb\xbf"))
+        text = normalise(path, utf8, strlen(utf8), error);
+    else if (utf8 || !valid)
+        error_set(error, "%s:1: is not valid UTF-16: save it as UTF-8 text", path);
+    else
+        error_set(error, "%s: out of memory", path);
+    OPENSSL_free(utf8);
+    free(big_endian);
+    return text;
+}
+
+char *file_text_decode(const char *path, const char *bytes, size_t length, struct error *error)
+{
+    if (length > CONFIG_MAX_BYTES) {
+        error_set(error, "%s: larger than the limit of %zu bytes", path, CONFIG_MAX_BYTES);
+        return NULL;
+    }
+    bool utf16 = length >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2));
+    return (utf16 ? decode_utf16 : normalise)(path, bytes, length, error);
+}
+
+bool file_text_locate(const char *path, unsigned line, struct error *error)
 {
     return error_wrap(error, "%s:%u", path, line);
 }

@@ -1,4 +1,4 @@
-/* What every reader of a file that people write needs. */
+/* Decoding, error locations and relative paths, for the files that people write. */
 #ifndef APILB_CONFIG_FILE_TEXT_H
 #define APILB_CONFIG_FILE_TEXT_H
 
@@ -7,17 +7,17 @@
 
 #include <stdint.h>
 
-/* Stands for bytes that are not UTF-8, which do no harm in a comment. */
+/* U+FFFD. It replaces bytes that are not UTF-8, so that they are an error only outside comments. */
 #define FILE_TEXT_UNREADABLE "\xef\xbf\xbd"
 
-/* From UTF-8 or UTF-16, with any BOM and line ends, to UTF-8 with LF and no control characters but
- * tabs. The caller frees it. NULL on a mistake, with "PATH:LINE: CAUSE". */
+/* From UTF-8, or UTF-16 with a BOM, to UTF-8 with LF line ends and no other control characters but
+ * tabs. The caller frees it. NULL on error, with "PATH:LINE: CAUSE". */
 char *file_text_decode(const char *path, const char *bytes, size_t length, struct error *error);
 /* False for a character that decoding drops or replaces. */
-bool file_text_keeps(uint32_t character);
+bool file_text_keeps(uint32_t c);
 /* Puts "PATH:LINE" in front of the cause, and returns false. */
-bool file_text_blame(const char *path, unsigned line, struct error *error);
-/* Where `name` leads when it is written in the file at `path`. NULL for want of memory. */
+bool file_text_locate(const char *path, unsigned line, struct error *error);
+/* Resolves `name` against the directory of the file at `path`. NULL if out of memory. */
 char *file_text_resolve(const char *path, const char *name);
 
 #endif

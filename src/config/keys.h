@@ -1,4 +1,4 @@
-/* The table of keys, which the readers of the configuration share with each other alone. */
+/* The table of keys. Private to config/. */
 #ifndef APILB_CONFIG_KEYS_H
 #define APILB_CONFIG_KEYS_H
 
@@ -9,12 +9,12 @@ enum key_flag {
     KEY_POOL = 1 << 1,      /* allowed in a further pool */
     KEY_GLOBAL = 1 << 2,    /* kept in the config, not in a pool_config */
     KEY_INHERITED = 1 << 3, /* a duration that further pools take from the top level */
-    KEY_EARLY = 1 << 4,     /* read in all pools before any other key: seeds are checked by it */
+    KEY_EARLY = 1 << 4,     /* read first, in all pools, because seeds are checked against it */
 };
 
 struct key;
 
-/* One key of one pool, and so where a value goes. */
+/* One key of one pool, and where its value is stored. */
 struct slot {
     const struct key *key;
     struct config *config;
@@ -27,7 +27,7 @@ struct slot {
 
 struct value_type {
     /* Takes a value, or one more entry of a list. The text is trimmed, printable and not empty, and
-     * may be cut up. An error says only what is wrong, not where. */
+     * may be modified. An error says only what is wrong, not where. */
     bool (*read)(const struct slot *slot, char *text);
     /* Writes entry `index` (0 for a single value), or nothing if there is none. */
     void (*write)(const struct slot *slot, size_t index, struct buffer *out);
@@ -41,8 +41,8 @@ struct key {
     const struct key *members; /* for a mapping, in place of a type */
     size_t max_entries;        /* 0 unless it is a list */
     int64_t least, most;       /* for a number or a duration */
-    const char *fallback, *pool_fallback;
-    /* Comes before the fallback. Returns NULL or `length` bytes. */
+    const char *default_value, *pool_default;
+    /* Overrides the default. Returns NULL or `length` bytes. */
     const char *(*from_environment)(const struct config *config, size_t *length);
     const char *placeholder, *help;
 };
@@ -51,7 +51,7 @@ struct key {
 extern const struct key config_keys[];
 
 struct slot slot_for(const struct key *key, struct config *config, struct pool_config *pool);
-/* The key of that name with one of `flags`. If there is none, the error offers the nearest. */
+/* The key of that name with one of `flags`. If there is none, the error suggests the nearest. */
 const struct key *key_find(const struct key *table, unsigned flags, const char *name,
                            const char *prefix, struct error *error);
 

@@ -20,7 +20,7 @@ static bool fail(const struct reader *reader, const struct node *at, const char 
                  const char *problem)
 {
     error_set(reader->error, "%s %s", subject, problem);
-    return file_text_blame(reader->path, at->line, reader->error);
+    return file_text_locate(reader->path, at->line, reader->error);
 }
 
 static bool no_memory(const struct reader *reader)
@@ -74,7 +74,7 @@ static bool missing(const struct reader *reader, const struct node *name, const 
                   text_excerpt(name->text).text);
     else
         error_set(reader->error, "no %s is chosen: set current-context, and its cluster", kind);
-    return file_text_blame(reader->path, name->line, reader->error);
+    return file_text_locate(reader->path, name->line, reader->error);
 }
 
 static bool read_path(const struct reader *reader, const struct node *map, const char *key,

@@ -19,7 +19,7 @@ struct kubeconfig {
     const char *unsupported; /* "exec", "auth-provider" or "username", if the user needs that */
 };
 
-/* NULL on a mistake, with "PATH:LINE: CAUSE", which never quotes a credential. */
+/* NULL on error, with "PATH:LINE: CAUSE", which never quotes a credential. */
 struct kubeconfig *kubeconfig_new(const char *path, const char *text, size_t length,
                                   struct error *error);
 void kubeconfig_free(struct kubeconfig *kubeconfig);

@@ -9,19 +9,19 @@
 /* A command may be a line for a shell, so its entries are split into words. */
 #define WORD_SEPARATORS TEXT_SPACES "\"'\\;="
 
-enum awaited {
-    AWAIT_NOTHING,
-    AWAIT_ADDRESS,
-    AWAIT_PORT,
+enum expected {
+    EXPECT_FLAG,
+    EXPECT_ADDRESS,
+    EXPECT_PORT,
 };
 
 struct command {
     bool is_apiserver;
-    enum awaited awaited;
+    enum expected expected;
     char address[64], port[8];
 };
 
-static const char *last_part(const char *path)
+static const char *base_name(const char *path)
 {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
@@ -29,13 +29,13 @@ static const char *last_part(const char *path)
 
 static void read_word(struct command *command, const char *word)
 {
-    if (command->awaited == AWAIT_ADDRESS)
+    if (command->expected == EXPECT_ADDRESS)
         text_copy(command->address, sizeof command->address, word);
-    else if (command->awaited == AWAIT_PORT)
+    else if (command->expected == EXPECT_PORT)
         text_copy(command->port, sizeof command->port, word);
-    command->awaited = strcmp(word, "--bind-address") == 0  ? AWAIT_ADDRESS
-                       : strcmp(word, "--secure-port") == 0 ? AWAIT_PORT
-                                                            : AWAIT_NOTHING;
+    command->expected = strcmp(word, "--bind-address") == 0  ? EXPECT_ADDRESS
+                        : strcmp(word, "--secure-port") == 0 ? EXPECT_PORT
+                                                             : EXPECT_FLAG;
 }
 
 static void read_words(struct command *command, const struct node *list)
@@ -48,7 +48,7 @@ static void read_words(struct command *command, const struct node *list)
             text_copy(word, MIN(length + 1, sizeof word), text);
             if (length)
                 read_word(command, word);
-            if (!is_value && strcmp(last_part(word), "kube-apiserver") == 0)
+            if (!is_value && strcmp(base_name(word), "kube-apiserver") == 0)
                 command->is_apiserver = true;
             is_value = text[length] == '=';
             text += length + (text[length] != '\0');
@@ -58,11 +58,11 @@ static void read_words(struct command *command, const struct node *list)
 
 static bool is_apiserver_image(const char *image)
 {
-    const char *tag = text_after(last_part(image), "kube-apiserver");
+    const char *tag = text_after(base_name(image), "kube-apiserver");
     return tag && (!*tag || *tag == ':' || *tag == '@');
 }
 
-/* An address that can't be read, such as $(HOST_IP), is hardly a wildcard, and gives false. */
+/* Returns false for an address that can't be parsed, such as $(HOST_IP), which is no wildcard. */
 static bool read_container(const struct node *container, struct address *address)
 {
     const struct node *program = node_get(container, "command");

@@ -81,7 +81,7 @@ static void print_pool(struct config *config, struct pool_config *pool, struct b
 
 void config_print(const struct config *config, struct buffer *out)
 {
-    struct config view = *config; /* a slot can't point to what is const */
+    struct config view = *config; /* a copy, because a slot holds non-const pointers */
     print_pool(&view, view.pools, out);
     buffer_printf(out, "pools:\n");
     for (size_t i = 1; i < view.pool_count; i++)
@@ -94,8 +94,8 @@ void config_print_flags(struct buffer *out)
         if (!(key->flags & KEY_TOP))
             continue;
         buffer_printf(out, "  --%s %s", key->name, key->placeholder);
-        if (key->fallback)
-            buffer_printf(out, " (default: %s)", key->fallback);
+        if (key->default_value)
+            buffer_printf(out, " (default: %s)", key->default_value);
         buffer_printf(out, "\n        %s\n", key->help);
     }
 }

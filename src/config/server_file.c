@@ -21,7 +21,7 @@ struct count {
 };
 
 /* Strips what a writer of YAML or JSON puts round an entry: "---", "- ", brackets, quotes. */
-static char *bare(char *entry)
+static char *strip_syntax(char *entry)
 {
     entry = text_trim(entry);
     if (strcmp(entry, "---") == 0 || strcmp(entry, "[]") == 0 || strcmp(entry, "]") == 0)
@@ -47,8 +47,8 @@ static bool read_entries(const char *path, const char *bytes, size_t length, ent
         char *line = strsep(&rest, "\n");
         line[strcspn(line, "#")] = '\0';
         while (ok && line) {
-            const char *entry = bare(strsep(&line, ","));
-            ok = !*entry || read(context, entry, error) || file_text_blame(path, number, error);
+            const char *entry = strip_syntax(strsep(&line, ","));
+            ok = !*entry || read(context, entry, error) || file_text_locate(path, number, error);
         }
     }
     free(text);
@@ -117,7 +117,7 @@ bool count_file_parse(const char *path, const char *text, size_t length, unsigne
         return false;
     if (!result.found) {
         error_set(error, "holds no number");
-        return file_text_blame(path, 1, error);
+        return file_text_locate(path, 1, error);
     }
     *count = result.value;
     return true;

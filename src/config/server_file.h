@@ -5,10 +5,10 @@
 #include "config/config.h"
 
 /* One seed a line, with # comments. The caller frees *hosts. A file with no seed gives a count of
- * zero. On a mistake: false, with "PATH:LINE: CAUSE". */
+ * zero. On error: false, with "PATH:LINE: CAUSE". */
 bool server_file_parse(const char *path, const char *text, size_t length, struct host **hosts,
                        size_t *count, struct error *error);
-/* Names the first line that is a listener of `config`. The daemon only passes over such a line. */
+/* Names the first line that is a listener of `config`. The daemon only skips such a line. */
 bool server_file_check(const char *path, const char *text, size_t length, struct config *config,
                        struct error *error);
 /* One whole number, with # comments. */

@@ -93,7 +93,7 @@ static bool keep_decoded(const struct slot *slot, char **field, char *text)
     return value_keep(slot, field, text);
 }
 
-/* No message quotes the URL: in a broken one, there is no telling which part is the password. */
+/* No message quotes the URL: in a malformed one, any part could be the password. */
 static bool read_proxy_url(const struct slot *slot, char *url)
 {
     struct proxy_config *proxy = slot->field;

@@ -35,7 +35,7 @@ static void join_surrogates(char *text)
     *to = '\0';
 }
 
-/* Tabs that indent YAML are left to be refused, since their width is anyone's guess. */
+/* Tabs that indent YAML are left to be refused, since their width is ambiguous. */
 static void tidy_line(char *line, bool is_json)
 {
     char *start = line + strspn(line, " \t");

@@ -15,7 +15,7 @@ struct extent {
     unsigned depth;
 };
 
-/* A node, and what building it takes. Aliases share cells, so the tree owns them all in a chain. */
+/* A node with its building state. Aliases share cells, so the tree owns them all in one list. */
 struct cell {
     struct node node;
     struct cell *older;
@@ -44,11 +44,11 @@ struct builder {
     struct cell *open[TREE_MAX_DEPTH];
     unsigned depth;
     struct extent total;
-    unsigned line; /* to blame */
+    unsigned line; /* for error messages */
     struct error *error;
 };
 
-static const struct node nothing = {.kind = NODE_NULL, .line = 1, .text = ""};
+static const struct node null_node = {.kind = NODE_NULL, .line = 1, .text = ""};
 
 static bool no_memory(struct builder *builder)
 {
@@ -70,13 +70,13 @@ static int compare_keys(const void *a, const void *b)
     return strcmp(((const struct node *)a)->text, ((const struct node *)b)->text);
 }
 
-static void leave_alone(void *key)
+static void free_nothing(void *key)
 {
     (void)key;
 }
 
 /* Counts something that is about to be added at the current depth. */
-static bool admit(struct builder *builder, const struct extent *extent)
+static bool count_against_limits(struct builder *builder, const struct extent *extent)
 {
     builder->total.nodes += extent->nodes;
     builder->total.text += extent->text;
@@ -112,7 +112,7 @@ static struct cell *cell_new(struct builder *builder, enum node_kind kind, const
 {
     size_t length = strlen(text);
     struct extent extent = {1, length, kind == NODE_LIST || kind == NODE_MAP};
-    if (!admit(builder, &extent))
+    if (!count_against_limits(builder, &extent))
         return NULL;
     struct cell *cell = calloc(1, sizeof *cell + length + 1);
     if (!cell) {
@@ -143,13 +143,13 @@ static bool append(struct builder *builder, struct cell *parent, const struct no
 }
 
 /* Gives a complete node to the innermost open one, or makes it the root. */
-static bool place(struct builder *builder, const struct cell *cell)
+static bool attach(struct builder *builder, const struct cell *cell)
 {
     if (!builder->depth) {
         if (cell->node.kind == NODE_NULL)
             return true;
         builder->line = cell->node.line;
-        if (builder->tree->root != &nothing)
+        if (builder->tree->root != &null_node)
             return error_set(builder->error, "a second YAML document: only one is allowed");
         builder->tree->root = &cell->node;
         return true;
@@ -165,7 +165,7 @@ static bool place(struct builder *builder, const struct cell *cell)
     return append(builder, parent, &cell->node);
 }
 
-/* Adds to `map` those pairs of `from` whose keys are new. A repeat is a mistake unless merging. */
+/* Adds to `map` the pairs of `from` whose keys are new. A duplicate is an error unless merging. */
 static bool add_pairs(struct builder *builder, struct cell *map, const struct node *from,
                       bool merging, void **keys)
 {
@@ -207,7 +207,7 @@ static bool finish_map(struct builder *builder, struct cell *map)
         for (size_t j = 0; ok && value->kind == NODE_LIST && j < value->count; j++)
             ok = add_pairs(builder, map, value->items[j], true, &keys);
     }
-    tdestroy(keys, leave_alone);
+    tdestroy(keys, free_nothing);
     free(written.items);
     return ok;
 }
@@ -240,7 +240,7 @@ static bool on_scalar(struct builder *builder, const yaml_event_t *event)
     if (!cell)
         return false;
     cell->is_merge_key = plain && strcmp(text, "<<") == 0;
-    return place(builder, cell);
+    return attach(builder, cell);
 }
 
 static bool on_alias(struct builder *builder, const yaml_char_t *name)
@@ -254,7 +254,7 @@ static bool on_alias(struct builder *builder, const yaml_char_t *name)
     for (unsigned i = 0; i < builder->depth; i++)
         if (builder->open[i] == cell)
             return error_set(builder->error, "an alias inside its own anchor makes a cycle");
-    return admit(builder, &cell->extent) && place(builder, cell);
+    return count_against_limits(builder, &cell->extent) && attach(builder, cell);
 }
 
 static bool on_start(struct builder *builder, enum node_kind kind, const yaml_char_t *anchor,
@@ -270,7 +270,7 @@ static bool on_end(struct builder *builder)
 {
     assert(builder->depth > 0);
     struct cell *cell = builder->open[--builder->depth];
-    return (cell->node.kind != NODE_MAP || finish_map(builder, cell)) && place(builder, cell);
+    return (cell->node.kind != NODE_MAP || finish_map(builder, cell)) && attach(builder, cell);
 }
 
 static bool on_event(struct builder *builder, const yaml_event_t *event)
@@ -339,14 +339,14 @@ struct tree *tree_new(const char *path, const char *bytes, size_t length, struct
         return NULL;
     struct tree *tree = malloc(sizeof *tree);
     if (tree)
-        *tree = (struct tree){.root = &nothing};
+        *tree = (struct tree){.root = &null_node};
     struct builder builder = {.tree = tree, .text = text, .line = 1, .error = error};
     bool ok = tree ? yaml_text_prepare(text, &builder.line, error) && build(&builder)
                    : no_memory(&builder);
     free(text);
     if (ok)
         return tree;
-    file_text_blame(path, builder.line, error);
+    file_text_locate(path, builder.line, error);
     tree_free(tree);
     return NULL;
 }
@@ -372,7 +372,7 @@ const struct node *node_get(const struct node *map, const char *key)
     for (size_t i = 0; map->kind == NODE_MAP && i < map->count; i += 2)
         if (strcmp(map->items[i]->text, key) == 0)
             return map->items[i + 1];
-    return &nothing;
+    return &null_node;
 }
 
 bool node_is_true(const struct node *node)

@@ -28,7 +28,7 @@ struct node {
 
 struct tree;
 
-/* NULL on a mistake, with "PATH:LINE: CAUSE", which quotes no value. */
+/* NULL on error, with "PATH:LINE: CAUSE", which quotes no value. */
 struct tree *tree_new(const char *path, const char *bytes, size_t length, struct error *error);
 void tree_free(struct tree *tree);
 const struct node *tree_root(const struct tree *tree);

@@ -10,13 +10,13 @@ enum first_bytes hello_classify(const void *bytes, size_t length)
 {
     const uint8_t *byte = bytes;
     size_t seen = 0, message_length = 0; /* of the handshake message, across records */
-    size_t at = 0, promised = 0;
+    size_t at = 0, declared = 0;
     if (!length)
         return FIRST_BYTES_NONE;
 
     while (at < length) {
         if (seen >= MESSAGE_HEADER && seen == MESSAGE_HEADER + message_length)
-            return FIRST_BYTES_OTHER; /* early data, say */
+            return FIRST_BYTES_OTHER; /* bytes after the hello, such as early data */
         if (byte[at] != RECORD_HANDSHAKE || (at + 1 < length && byte[at + 1] != 3))
             return FIRST_BYTES_OTHER;
         if (length - at < RECORD_HEADER)
@@ -26,7 +26,7 @@ enum first_bytes hello_classify(const void *bytes, size_t length)
             return FIRST_BYTES_OTHER;
         at += RECORD_HEADER;
         size_t end = MIN(at + record, length);
-        promised += record;
+        declared += record;
         for (; at < end && seen < MESSAGE_HEADER; at++, seen++) {
             if (seen == 0 && byte[at] != MESSAGE_CLIENT_HELLO)
                 return FIRST_BYTES_OTHER;
@@ -34,7 +34,7 @@ enum first_bytes hello_classify(const void *bytes, size_t length)
         }
         seen += end - at;
         at = end;
-        if (seen >= MESSAGE_HEADER && promised > MESSAGE_HEADER + message_length)
+        if (seen >= MESSAGE_HEADER && declared > MESSAGE_HEADER + message_length)
             return FIRST_BYTES_OTHER;
     }
     if (length >= HELLO_MAX_BYTES || (seen >= MESSAGE_HEADER && message_length >= HELLO_MAX_BYTES))

@@ -21,7 +21,7 @@ int64_t json_number_of(const json_t *object, const char *key, int64_t low, int64
 /* A string made safe to show, or null for NULL or "". */
 json_t *json_clean_or_null(const char *text);
 /* Appends the item, which may be NULL. On failure it releases the array and returns NULL, so that
- * a lack of memory can't pass for a shorter list. */
+ * a failed allocation never yields a shorter list. */
 json_t *json_push(json_t *array, json_t *item);
 /* Appends the value and a newline, and releases it. A NULL value fails the buffer. */
 void json_write(struct buffer *out, json_t *value, size_t flags);

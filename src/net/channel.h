@@ -1,4 +1,4 @@
-/* A socket on the event loop. It can change hands without a system call. */
+/* A socket on the event loop. Its handler and owner can be changed without a system call. */
 #ifndef APILB_NET_CHANNEL_H
 #define APILB_NET_CHANNEL_H
 
@@ -27,7 +27,7 @@ void channel_reset(struct channel *channel);
 /* Frees it, but leaves the descriptor open and returns it. */
 int channel_release(struct channel *channel);
 
-/* Any of EV_READ and EV_WRITE. Fails only for want of memory. */
+/* Any of EV_READ and EV_WRITE. Fails only if out of memory. */
 bool channel_want(struct channel *channel, short interest);
 
 #endif

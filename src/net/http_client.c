@@ -26,7 +26,7 @@ struct http_client {
     struct timer timer;
     struct connector connector;
     struct tls_session *session;
-    uint64_t terms; /* of the open connection */
+    uint64_t trust_hash; /* of the open connection */
     enum phase phase;
 
     struct http_request request; /* its strings point into `strings` */
@@ -38,14 +38,14 @@ struct http_client {
     struct http_reply reply;
 };
 
-static void hang_up(struct http_client *client)
+static void disconnect(struct http_client *client)
 {
     tls_session_free(client->session);
     client->session = NULL;
     connector_close(&client->connector);
 }
 
-static void forget_request(struct http_client *client)
+static void clear_request(struct http_client *client)
 {
     for (size_t i = 0; i < COUNT(client->strings); i++) {
         free(client->strings[i]);
@@ -59,8 +59,8 @@ static void forget_request(struct http_client *client)
 
 void http_client_close(struct http_client *client)
 {
-    hang_up(client);
-    forget_request(client);
+    disconnect(client);
+    clear_request(client);
 }
 
 static void finish(struct http_client *client, const struct failure *failure)
@@ -75,8 +75,8 @@ static void finish(struct http_client *client, const struct failure *failure)
     }
     bool reusable = !failure && result.reply.part == HTTP_DONE && result.reply.keep_alive;
     if (!reusable || !channel_want(client->connector.channel, EV_READ))
-        hang_up(client);
-    forget_request(client);
+        disconnect(client);
+    clear_request(client);
     client->handlers->done(&result, client->owner);
     http_reply_clear(&result.reply);
 }
@@ -112,7 +112,7 @@ static enum progress read_some(struct http_client *client, char *bytes, size_t *
     return plain_result(got, failure);
 }
 
-/* Chunks split and merge a stream's lines. Returns false when the owner has had enough. */
+/* Lines need not align with chunks. Returns false if the `line` handler ends the request. */
 static bool deliver_lines(struct http_client *client)
 {
     struct buffer *body = &client->reply.body;
@@ -134,7 +134,7 @@ static bool deliver_lines(struct http_client *client)
     return more;
 }
 
-/* One read for each turn of the loop, so that an endless reply starves nothing. */
+/* One read for each turn of the loop, so that an endless reply can't starve other sockets. */
 static enum progress receive(struct http_client *client, short *interest, struct failure *failure)
 {
     struct http_reply *reply = &client->reply;
@@ -236,7 +236,7 @@ static void advance(struct http_client *client)
         progress = failure_from_errno(&failure, ENOMEM);
     if (progress == PROGRESS_FAILED && client->reused && !client->answered) {
         /* The server may have closed the connection just as we used it again. */
-        hang_up(client);
+        disconnect(client);
         client->reused = false;
         client->sent = 0;
         client->phase = PHASE_STARTING;
@@ -254,12 +254,13 @@ static void on_ready(struct channel *channel, short what, void *owner)
         advance(client);
         return;
     }
-    /* Between requests, anything but TLS's own housekeeping is the end. */
+    /* Between requests, anything but a TLS control message, such as a ticket, ends the connection.
+     */
     struct failure failure;
     char byte;
     size_t length = 1;
     if (read_some(client, &byte, &length, &what, &failure) != PROGRESS_PENDING)
-        hang_up(client);
+        disconnect(client);
 }
 
 static void on_timer(void *owner)
@@ -278,7 +279,7 @@ static void on_timer(void *owner)
     }
 }
 
-static void keep_strings(struct http_client *client)
+static void copy_strings(struct http_client *client)
 {
     struct http_request *request = &client->request;
     const char **kept[COUNT(client->strings)] = {&request->route.authorization, &request->peer.sni};
@@ -300,30 +301,30 @@ static void write_request(struct buffer *text, const struct http_request *reques
     buffer_add(text, "\r\n", 2);
 }
 
-/* A hash of what a connection proves about its server. A token must never go over one that was
- * opened on other terms, such as before there was a CA. */
-static uint64_t terms_of(const struct http_request *request)
+/* A hash of how the request verifies its server. A token must never go over a connection that was
+ * verified differently, such as before there was a CA. */
+static uint64_t trust_hash_of(const struct http_request *request)
 {
     if (!request->tls)
         return 0;
     const struct tls_peer *peer = &request->peer;
     const struct buffer *authorities = tls_fingerprints(request->tls);
-    uint64_t terms =
+    uint64_t trust_hash =
         hash_bytes(1 + peer->verify + 2 * peer->identify, authorities->data, authorities->length);
     for (size_t i = 0; i < TLS_MAX_NAMES; i++)
         if (peer->names[i])
-            terms = hash_bytes(terms, peer->names[i], strlen(peer->names[i]) + 1);
-    return terms;
+            trust_hash = hash_bytes(trust_hash, peer->names[i], strlen(peer->names[i]) + 1);
+    return trust_hash;
 }
 
 void http_client_get(struct http_client *client, const struct http_request *request)
 {
-    uint64_t terms = terms_of(request);
-    if (client->phase != PHASE_IDLE || !request->path || terms != client->terms)
+    uint64_t trust_hash = trust_hash_of(request);
+    if (client->phase != PHASE_IDLE || !request->path || trust_hash != client->trust_hash)
         http_client_close(client);
-    client->terms = terms;
+    client->trust_hash = trust_hash;
     client->request = *request;
-    keep_strings(client);
+    copy_strings(client);
     if (request->path)
         write_request(&client->text, request);
     client->request.host = client->request.path = client->request.token = NULL;
@@ -335,7 +336,7 @@ void http_client_get(struct http_client *client, const struct http_request *requ
     client->asked_at = clock_now();
     client->deadline = request->timeout ? client->asked_at + request->timeout : NEVER;
     if (client->text.failed)
-        hang_up(client);
+        disconnect(client);
     timer_set(&client->timer, 0);
 }
 

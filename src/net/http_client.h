@@ -1,7 +1,7 @@
 /* GET requests, one at a time, over one kept-alive connection to one server.
  *
- * This is not evhttp because that can't start TLS on a tunnel, and doesn't tell of each byte,
- * which is our evidence that a server lives. */
+ * This is not evhttp because that can't start TLS on a tunnel, and doesn't report each read,
+ * which is our evidence that a server is alive. */
 #ifndef APILB_NET_HTTP_CLIENT_H
 #define APILB_NET_HTTP_CLIENT_H
 
@@ -15,8 +15,8 @@ struct http_request {
     struct tls *tls; /* NULL for plain HTTP; must outlive the request */
     struct tls_peer peer;
     const char *host;  /* for the Host header */
-    const char *path;  /* NULL to connect and no more */
-    const char *token; /* sent only where the certificate would be */
+    const char *path;  /* NULL to connect only */
+    const char *token; /* sent only to a verified server, like the client certificate */
     size_t body_limit;
     usec timeout; /* for the whole request; 0 for none */
     bool stream;  /* a 200's body goes to the `line` handler, and the limit is on each line */
@@ -29,11 +29,11 @@ struct http_result {
 };
 
 struct http_handlers {
-    /* Optional, and must leave the client alone: a new connection is up; the server sent bytes. */
+    /* Optional, and must not call the client: a new connection is up; the server sent bytes. */
     void (*connected)(void *owner);
     void (*heard)(void *owner);
     /* For streams: an empty line when the head has come, then each line. False ends the request,
-     * with no failure. Must leave the client alone. */
+     * with no failure. Must not call the client. */
     bool (*line)(const char *line, size_t length, void *owner);
     /* Once for each request that isn't closed, and never inside http_client_get(). May do anything
      * with the client. */

@@ -10,14 +10,14 @@
 #define MAX_RETRY_AFTER 86400
 #define MAX_CHUNK_DIGITS 12
 
-static bool take_status_line(struct http_reply *reply, char *line, struct error *error)
+static bool parse_status_line(struct http_reply *reply, char *line, struct error *error)
 {
     uint64_t status = 0;
-    bool shaped = strlen(line) >= 12 && strncmp(line, "HTTP/1.", 7) == 0 && line[8] == ' ' &&
-                  (line[12] == ' ' || line[12] == '\0');
-    if (shaped)
+    bool well_formed = strlen(line) >= 12 && strncmp(line, "HTTP/1.", 7) == 0 && line[8] == ' ' &&
+                       (line[12] == ' ' || line[12] == '\0');
+    if (well_formed)
         line[12] = '\0';
-    if (!shaped || !text_to_number(line + 9, 599, &status) || status < 100)
+    if (!well_formed || !text_to_number(line + 9, 599, &status) || status < 100)
         return error_set(error, "the reply is not HTTP");
     reply->status = (int)status;
     reply->keep_alive = line[7] != '0';
@@ -26,7 +26,7 @@ static bool take_status_line(struct http_reply *reply, char *line, struct error 
     return true;
 }
 
-static bool take_header(struct http_reply *reply, char *name, struct error *error)
+static bool parse_header(struct http_reply *reply, char *name, struct error *error)
 {
     char *value = strchr(name, ':');
     if (!value)
@@ -82,7 +82,7 @@ static bool end_head(struct http_reply *reply, struct error *error)
     return true;
 }
 
-static bool take_chunk_size(struct http_reply *reply, const char *line, struct error *error)
+static bool parse_chunk_size(struct http_reply *reply, const char *line, struct error *error)
 {
     size_t digits = strspn(line, "0123456789abcdefABCDEF");
     if (!digits || digits > MAX_CHUNK_DIGITS || (line[digits] && !strchr("; \t", line[digits])))
@@ -92,7 +92,7 @@ static bool take_chunk_size(struct http_reply *reply, const char *line, struct e
     return true;
 }
 
-static bool take_line(struct http_reply *reply, struct error *error)
+static bool parse_line(struct http_reply *reply, struct error *error)
 {
     char *line = reply->line.data;
     size_t length = reply->line.length;
@@ -102,11 +102,11 @@ static bool take_line(struct http_reply *reply, struct error *error)
         line[--length] = '\0';
 
     if (reply->part == HTTP_STATUS_LINE)
-        return take_status_line(reply, line, error);
+        return parse_status_line(reply, line, error);
     if (reply->part == HTTP_HEADERS)
-        return length ? take_header(reply, line, error) : end_head(reply, error);
+        return length ? parse_header(reply, line, error) : end_head(reply, error);
     if (reply->part == HTTP_CHUNK_SIZE)
-        return take_chunk_size(reply, line, error);
+        return parse_chunk_size(reply, line, error);
     if (reply->part == HTTP_CHUNK_END && length)
         return error_set(error, "the reply has a malformed chunk");
     if (!length)
@@ -128,7 +128,7 @@ static bool feed_line(struct http_reply *reply, const char *bytes, size_t *lengt
         return error_set(error, "out of memory");
     if (!newline)
         return true;
-    bool good = take_line(reply, error);
+    bool good = parse_line(reply, error);
     buffer_drop(&reply->line, reply->line.length);
     return good;
 }

@@ -14,12 +14,12 @@
 #include <unistd.h>
 
 #define RETRY (100 * MILLISECOND)
-#define WARNING_GAP MINUTE
+#define WARNING_INTERVAL MINUTE
 
 struct listener {
     struct channel *channel;
     struct timer retry;
-    usec quiet_until;
+    usec next_warning_at;
     const struct listener_handlers *handlers;
     void *owner;
 };
@@ -27,15 +27,15 @@ struct listener {
 static void back_off(struct listener *listener, int cause)
 {
     usec now = clock_now();
-    if (now >= listener->quiet_until) {
+    if (now >= listener->next_warning_at) {
         log_warning("new clients must wait: accept: %s", strerror(cause));
-        listener->quiet_until = now + WARNING_GAP;
+        listener->next_warning_at = now + WARNING_INTERVAL;
     }
     channel_want(listener->channel, 0);
     timer_set(&listener->retry, now + RETRY);
 }
 
-/* One for each turn of the loop: that is fair, and spares the accept() that would find nothing. */
+/* Accepts one client for each loop iteration: that is fair, and saves a final failing accept(). */
 static void on_readable(struct channel *channel, short what, void *owner)
 {
     (void)what;
@@ -58,7 +58,7 @@ static void on_retry(void *owner)
 
 /* Loopback is never congested, yet on a node that uses BBR it would be paced, at a third of the
  * relay's CPU in bulk. Connections inherit Reno, which every kernel has and anyone may choose. */
-static void spare_loopback_from_pacing(int fd)
+static void disable_loopback_pacing(int fd)
 {
     struct address address;
     if (socket_listening_address(fd, &address) && address_is_loopback(&address))
@@ -77,7 +77,7 @@ struct listener *listener_new(struct loop *loop, int fd, const struct listener_h
         free(listener);
         return NULL;
     }
-    spare_loopback_from_pacing(fd);
+    disable_loopback_pacing(fd);
     listener->handlers = handlers;
     listener->owner = owner;
     timer_init(&listener->retry, loop, on_retry, listener);

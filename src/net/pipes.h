@@ -1,4 +1,4 @@
-/* A small pool of pipes for splice(). A borrower must cope with getting none. */
+/* A small pool of pipes for splice(). pipes_borrow() returns NULL when none is free. */
 #ifndef APILB_NET_PIPES_H
 #define APILB_NET_PIPES_H
 

@@ -13,18 +13,18 @@
 #define BUFFER_BYTES ((size_t)64 * 1024)
 #define PAGE_BYTES 4096
 #define SMALL_SPLICE 4096 /* below this, copying is cheaper */
-#define LAST_WORDS_READS 4
+#define FINAL_READS 4
 
 struct relay_hub {
     const struct relay_handlers *handlers;
     char *buffer;
-    char *spare; /* takes a remainder when malloc() fails, since those bytes are already read */
+    char *reserve; /* holds unsent bytes when malloc() fails, since they are already read */
     struct pipes pipes;
     struct batch batch;
 };
 
-/* The first failure of a step. */
-struct fault {
+/* The first error in the handling of one event. */
+struct io_error {
     int cause;
     enum side side;
     bool writing;
@@ -48,7 +48,7 @@ void relay_hub_free(struct relay_hub *hub)
         return;
     pipes_close(&hub->pipes);
     free(hub->buffer);
-    free(hub->spare);
+    free(hub->reserve);
     free(hub);
 }
 
@@ -72,31 +72,31 @@ static void discard(struct flow *flow)
     flow->blocked = false;
 }
 
-/* Turns the result of a write for the flow `from` into the number of bytes that went. */
-static size_t written(ssize_t result, enum side from, struct fault *fault)
+/* Turns the result of a write for the flow `from` into the number of bytes written. */
+static size_t written(ssize_t result, enum side from, struct io_error *error)
 {
     if (result < 0 && !is_transient(errno))
-        *fault = (struct fault){.cause = errno, .side = other(from), .writing = true};
+        *error = (struct io_error){.cause = errno, .side = other(from), .writing = true};
     return result > 0 ? (size_t)result : 0;
 }
 
 static size_t send_bytes(struct relay *relay, enum side from, const char *bytes, size_t length,
-                         struct fault *fault)
+                         struct io_error *error)
 {
     return written(send(relay->channels[other(from)]->fd, bytes, length, MSG_NOSIGNAL), from,
-                   fault);
+                   error);
 }
 
-static void flush(struct relay *relay, enum side from, struct fault *fault)
+static void flush(struct relay *relay, enum side from, struct io_error *error)
 {
     struct flow *flow = &relay->flows[from];
     if (flow->pipe) {
         ssize_t result = splice(flow->pipe->out, NULL, relay->channels[other(from)]->fd, NULL,
                                 flow->pipe->held, SPLICE_F_MOVE | SPLICE_F_NONBLOCK);
-        flow->pipe->held -= written(result, from, fault);
+        flow->pipe->held -= written(result, from, error);
     } else if (flow->length) {
         flow->offset += (uint32_t)send_bytes(relay, from, flow->unsent + flow->offset,
-                                             flow->length - flow->offset, fault);
+                                             flow->length - flow->offset, error);
     }
     if (flow->pipe ? flow->pipe->held > 0 : flow->offset < flow->length)
         flow->blocked = true;
@@ -110,8 +110,8 @@ static void note_read(struct relay *relay, enum side from, size_t bytes)
     relay->hub->handlers->traffic(relay, from, bytes);
 }
 
-/* Returns false to leave this read to copy_in(), which alone tells the end of a stream. */
-static bool splice_in(struct relay *relay, enum side from, struct fault *fault)
+/* Returns false to leave this read to copy_in(), which alone detects the end of a stream. */
+static bool splice_in(struct relay *relay, enum side from, struct io_error *error)
 {
     struct flow *flow = &relay->flows[from];
     if (!(flow->pipe = pipes_borrow(&relay->hub->pipes)))
@@ -122,12 +122,12 @@ static bool splice_in(struct relay *relay, enum side from, struct fault *fault)
     if (got <= 0) {
         bool unsupported = errno == EINVAL || errno == ENOSYS || errno == EPERM;
         if (got < 0 && !is_transient(errno) && !unsupported)
-            *fault = (struct fault){.cause = errno, .side = from};
+            *error = (struct io_error){.cause = errno, .side = from};
         discard(flow);
-        return fault->cause != 0;
+        return error->cause != 0;
     }
     flow->pipe->held = (size_t)got;
-    flush(relay, from, fault);
+    flush(relay, from, error);
     note_read(relay, from, (size_t)got);
     return true;
 }
@@ -135,48 +135,48 @@ static bool splice_in(struct relay *relay, enum side from, struct fault *fault)
 static void keep_remainder(struct relay_hub *hub, struct flow *flow, size_t sent, size_t got)
 {
     if (!(flow->unsent = malloc(got - sent))) {
-        flow->unsent = hub->spare;
-        hub->spare = NULL;
+        flow->unsent = hub->reserve;
+        hub->reserve = NULL;
     }
     memcpy(flow->unsent, hub->buffer + sent, got - sent);
     flow->length = (uint32_t)(got - sent);
 }
 
-static void copy_in(struct relay *relay, enum side from, struct fault *fault)
+static void copy_in(struct relay *relay, enum side from, struct io_error *error)
 {
     struct relay_hub *hub = relay->hub;
     struct flow *flow = &relay->flows[from];
     int fd = relay->channels[from]->fd;
-    /* With nowhere to keep a remainder, take from the socket only what has been sent on. */
-    bool peek = !hub->spare && !(hub->spare = malloc(BUFFER_BYTES));
+    /* With no memory for unsent bytes, peek, and then consume only what was forwarded. */
+    bool peek = !hub->reserve && !(hub->reserve = malloc(BUFFER_BYTES));
     ssize_t result = recv(fd, hub->buffer, BUFFER_BYTES, peek ? MSG_PEEK : 0);
     if (result < 0) {
         if (!is_transient(errno))
-            *fault = (struct fault){.cause = errno, .side = from};
+            *error = (struct io_error){.cause = errno, .side = from};
         return;
     }
-    size_t got = (size_t)result, sent = got ? send_bytes(relay, from, hub->buffer, got, fault) : 0;
+    size_t got = (size_t)result, sent = got ? send_bytes(relay, from, hub->buffer, got, error) : 0;
     flow->ended = got == 0;
     flow->bulk = got == BUFFER_BYTES;
     flow->blocked = sent < got;
     if (peek && sent && recv(fd, hub->buffer, sent, 0) != (ssize_t)sent)
-        *fault = (struct fault){.cause = EIO, .side = from};
+        *error = (struct io_error){.cause = EIO, .side = from};
     if (!peek && flow->blocked)
         keep_remainder(hub, flow, sent, got);
     if (!peek || sent || flow->ended)
         note_read(relay, from, peek ? sent : got);
 }
 
-static void fail(struct relay *relay, struct fault fault)
+static void fail(struct relay *relay, struct io_error error)
 {
-    /* A peer that has reset may have said why first. */
-    struct fault later = {0};
-    struct flow *flow = &relay->flows[fault.side];
-    for (int i = 0; fault.writing && i < LAST_WORDS_READS; i++)
+    /* A peer may send data, such as a TLS alert, before its reset. Forward that first. */
+    struct io_error later = {0};
+    struct flow *flow = &relay->flows[error.side];
+    for (int i = 0; error.writing && i < FINAL_READS; i++)
         if (!flow->blocked && !flow->ended && !later.cause)
-            copy_in(relay, fault.side, &later);
+            copy_in(relay, error.side, &later);
     relay_reset(relay);
-    relay->hub->handlers->ended(relay, fault.side, fault.cause);
+    relay->hub->handlers->ended(relay, error.side, error.cause);
 }
 
 static bool is_finished(const struct flow *flow)
@@ -185,15 +185,15 @@ static bool is_finished(const struct flow *flow)
 }
 
 /* The one place that derives what to wait for from the state of the flows. */
-static void settle(struct relay *relay, struct fault fault)
+static void update_interest(struct relay *relay, struct io_error error)
 {
-    if (!fault.cause && is_finished(&relay->flows[0]) && is_finished(&relay->flows[1])) {
+    if (!error.cause && is_finished(&relay->flows[0]) && is_finished(&relay->flows[1])) {
         channel_free(relay->channels[SIDE_CLIENT]);
         channel_free(relay->channels[SIDE_SERVER]);
         relay->hub->handlers->ended(relay, SIDE_CLIENT, 0);
         return;
     }
-    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER && !fault.cause; side++) {
+    for (enum side side = SIDE_CLIENT; side <= SIDE_SERVER && !error.cause; side++) {
         struct flow *flow = &relay->flows[side];
         if (is_finished(flow) && !flow->shut) {
             shutdown(relay->channels[other(side)]->fd, SHUT_WR);
@@ -202,10 +202,10 @@ static void settle(struct relay *relay, struct fault fault)
         bool read = !flow->ended && !flow->blocked, write = relay->flows[other(side)].blocked;
         if (!channel_want(relay->channels[side],
                           (short)((read ? EV_READ : 0) | (write ? EV_WRITE : 0))))
-            fault = (struct fault){.cause = ENOMEM, .side = side};
+            error = (struct io_error){.cause = ENOMEM, .side = side};
     }
-    if (fault.cause)
-        fail(relay, fault);
+    if (error.cause)
+        fail(relay, error);
     else
         assert(relay->channels[SIDE_CLIENT]->interest || relay->channels[SIDE_SERVER]->interest);
 }
@@ -214,17 +214,17 @@ static void on_ready(struct channel *channel, short what, void *owner)
 {
     struct relay *relay = owner;
     enum side side = channel == relay->channels[SIDE_CLIENT] ? SIDE_CLIENT : SIDE_SERVER;
-    struct fault fault = {0};
+    struct io_error error = {0};
     if (what & EV_WRITE)
-        flush(relay, other(side), &fault);
-    else if (!relay->flows[side].bulk || !splice_in(relay, side, &fault))
-        copy_in(relay, side, &fault);
-    settle(relay, fault);
+        flush(relay, other(side), &error);
+    else if (!relay->flows[side].bulk || !splice_in(relay, side, &error))
+        copy_in(relay, side, &error);
+    update_interest(relay, error);
 }
 
 void relay_start(struct relay *relay, struct relay_hub *hub, struct relay_side sides[2])
 {
-    struct fault fault = {0};
+    struct io_error error = {0};
     relay->hub = hub;
     for (size_t i = 0; i < 2; i++) {
         relay->channels[i] = sides[i].channel;
@@ -235,9 +235,9 @@ void relay_start(struct relay *relay, struct relay_hub *hub, struct relay_side s
                                         .ended = sides[i].ended};
         sides[i] = (struct relay_side){0};
     }
-    flush(relay, SIDE_CLIENT, &fault);
-    flush(relay, SIDE_SERVER, &fault);
-    settle(relay, fault);
+    flush(relay, SIDE_CLIENT, &error);
+    flush(relay, SIDE_SERVER, &error);
+    update_interest(relay, error);
 }
 
 void relay_export(struct relay *relay, struct relay_side sides[2])

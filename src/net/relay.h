@@ -1,5 +1,5 @@
 /* Moves bytes both ways between two sockets. Half-close passes through, a reset stays a reset,
- * and a slow reader holds back its writer. There is no timeout. */
+ * and a slow reader applies back-pressure to its writer. There is no timeout. */
 #ifndef APILB_NET_RELAY_H
 #define APILB_NET_RELAY_H
 
@@ -31,11 +31,11 @@ void relay_hub_free(struct relay_hub *hub);
 struct flow {
     char *unsent;
     uint32_t offset, length;
-    struct pipe *pipe; /* holds the unsent bytes instead, in bulk */
+    struct pipe *pipe; /* holds the unsent bytes instead, during splicing */
     bool blocked;      /* waiting until the other side can take more */
-    bool bulk;
-    bool ended; /* the end of the stream was read */
-    bool shut;  /* and passed on */
+    bool bulk;         /* the last read was large, so the next uses splice() */
+    bool ended;        /* the end of the stream was read */
+    bool shut;         /* and passed on */
 };
 
 /* The owner embeds it. The fields are the relay's own. */
@@ -61,7 +61,7 @@ void relay_export(struct relay *relay, struct relay_side sides[2]);
 /* Resets both sides. No handler is called. */
 void relay_reset(struct relay *relay);
 
-/* A side whose stream has ended is no longer read, so a later error on it must be asked for. */
+/* A side whose stream has ended is no longer read, so a later error on it must be polled for. */
 bool relay_is_half_closed(const struct relay *relay);
 bool relay_ended_side_failed(const struct relay *relay);
 

@@ -11,12 +11,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A writer gets this long to finish, though a busy directory can't put off the review for ever. */
-#define QUIET (200 * MILLISECOND)
-#define LONGEST_WAIT SECOND
-/* Without inotify, we poll. With it, we still look now and then: mounts and NFS send no event. */
+/* Files are read once events have paused, so that a writer can finish, or after MAX_DEBOUNCE. */
+#define DEBOUNCE (200 * MILLISECOND)
+#define MAX_DEBOUNCE SECOND
+/* Without inotify, we poll. With it, we poll rarely, because mounts and NFS send no event. */
 #define POLL_INTERVAL (3 * SECOND)
-#define SAFETY_INTERVAL MINUTE
+#define RECHECK_INTERVAL MINUTE
 
 #define MAX_WATCHES 512
 #define MAX_LINKS 8
@@ -30,12 +30,12 @@ struct watches {
 
 struct watcher {
     struct loop *loop;
-    void (*review)(void *owner);
+    void (*read_files)(void *owner);
     void *owner;
     struct channel *channel;
     struct timer timer;
     usec first_event_at;
-    bool blind; /* something can't be watched, or couldn't be read */
+    bool must_poll; /* something can't be watched, or couldn't be read */
     struct watches watches;
 };
 
@@ -54,7 +54,7 @@ static bool watch(struct watcher *watcher, const char *path, uint32_t events)
     if (id < 0 && (errno == ENOENT || errno == ENOTDIR))
         return false;
     if (id < 0 || watcher->watches.count == MAX_WATCHES)
-        watcher->blind = true;
+        watcher->must_poll = true;
     else if (!has(&watcher->watches, id))
         watcher->watches.ids[watcher->watches.count++] = id;
     return true;
@@ -79,7 +79,7 @@ static void watch_nearest_directory(struct watcher *watcher, const char *path)
         directory = parent_of(directory.text);
 }
 
-/* A deployment may swap a link such as current/ above the file, which touches nothing below it. */
+/* A deployment may replace a symlink in the path, such as current/, with no event for the file. */
 static void watch_links_above(struct watcher *watcher, const char *path)
 {
     struct stat status;
@@ -121,7 +121,7 @@ enum file_result watcher_read(struct watcher *watcher, const char *path, size_t 
     }
     enum file_result result = file_read(path, limit, out, error);
     if (watcher && result == FILE_FAILED)
-        watcher->blind = true;
+        watcher->must_poll = true;
     return result;
 }
 
@@ -135,7 +135,7 @@ static void on_events(struct channel *channel, short what, void *owner)
     usec now = clock_now();
     if (!watcher->first_event_at)
         watcher->first_event_at = now;
-    timer_set(&watcher->timer, MIN(now + QUIET, watcher->first_event_at + LONGEST_WAIT));
+    timer_set(&watcher->timer, MIN(now + DEBOUNCE, watcher->first_event_at + MAX_DEBOUNCE));
 }
 
 void watcher_refresh(struct watcher *watcher)
@@ -143,16 +143,17 @@ void watcher_refresh(struct watcher *watcher)
     int fd = watcher->channel ? -1 : inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     if (fd >= 0)
         watcher->channel = channel_new(watcher->loop, fd, on_events, watcher);
-    watcher->blind = !watcher->channel || !channel_want(watcher->channel, EV_READ);
+    watcher->must_poll = !watcher->channel || !channel_want(watcher->channel, EV_READ);
     watcher->first_event_at = 0;
 
     struct watches old = watcher->watches;
     watcher->watches.count = 0;
-    watcher->review(watcher->owner);
+    watcher->read_files(watcher->owner);
     for (size_t i = 0; i < old.count; i++)
         if (watcher->channel && !has(&watcher->watches, old.ids[i]))
             inotify_rm_watch(watcher->channel->fd, old.ids[i]);
-    timer_set(&watcher->timer, clock_now() + (watcher->blind ? POLL_INTERVAL : SAFETY_INTERVAL));
+    timer_set(&watcher->timer,
+              clock_now() + (watcher->must_poll ? POLL_INTERVAL : RECHECK_INTERVAL));
 }
 
 static void on_timer(void *owner)
@@ -160,13 +161,13 @@ static void on_timer(void *owner)
     watcher_refresh(owner);
 }
 
-struct watcher *watcher_new(struct loop *loop, void (*review)(void *owner), void *owner)
+struct watcher *watcher_new(struct loop *loop, void (*read_files)(void *owner), void *owner)
 {
     struct watcher *watcher = calloc(1, sizeof *watcher);
     if (!watcher)
         return NULL;
     watcher->loop = loop;
-    watcher->review = review;
+    watcher->read_files = read_files;
     watcher->owner = owner;
     timer_init(&watcher->timer, loop, on_timer, watcher);
     return watcher;

@@ -3,15 +3,14 @@
 #ifndef APILB_NET_WATCHER_H
 #define APILB_NET_WATCHER_H
 
+#include "net/loop.h"
 #include "os/file.h"
 
-#include "net/loop.h"
-
-/* `review` must read every file of interest through watcher_read(), or name it to watcher_add().
- * What it leaves out is no longer watched. */
-struct watcher *watcher_new(struct loop *loop, void (*review)(void *owner), void *owner);
+/* `read_files` must read every file of interest through watcher_read(), or name it to
+ * watcher_add(). What it leaves out is no longer watched. */
+struct watcher *watcher_new(struct loop *loop, void (*read_files)(void *owner), void *owner);
 void watcher_free(struct watcher *watcher);
-/* Runs the review now. */
+/* Calls `read_files` now. */
 void watcher_refresh(struct watcher *watcher);
 
 /* In these two, `watcher` may be NULL. */

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A pipe, as in --config <(...), may keep us waiting this many times this long in all. */
+/* A read from a pipe, as in --config <(...), waits at most PIPE_WAITS times PIPE_WAIT_MS. */
 #define PIPE_WAITS 20
 #define PIPE_WAIT_MS 50
 

@@ -12,14 +12,14 @@
 #include <time.h>
 #include <unistd.h>
 
-#define MESSAGE_SIZE 1024 /* escaped, a line still fits PIPE_BUF, so it is written whole or not */
+#define MESSAGE_SIZE 1024 /* so that an escaped line fits PIPE_BUF, and its write is atomic */
 #define BURST 300
-#define LINE_COST (100 * MILLISECOND)
+#define LINE_INTERVAL (100 * MILLISECOND)
 
 static struct {
     int level;
     bool json, journal;
-    usec paid_until;
+    usec bucket_full_at;
     uint64_t dropped, reported;
 } logger = {.level = LOG_INFO};
 
@@ -27,11 +27,12 @@ static bool stderr_is_journal(void)
 {
     const char *stream = getenv("JOURNAL_STREAM");
     struct stat status;
-    char ours[48];
+    char identity[48];
     if (!stream || fstat(STDERR_FILENO, &status) != 0)
         return false;
-    snprintf(ours, sizeof ours, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
-    return strcmp(stream, ours) == 0;
+    snprintf(identity, sizeof identity, "%ju:%ju", (uintmax_t)status.st_dev,
+             (uintmax_t)status.st_ino);
+    return strcmp(stream, identity) == 0;
 }
 
 void log_configure(int level, bool json)
@@ -88,18 +89,19 @@ static bool emit(int level, const char *clean)
     } else {
         length = snprintf(line, sizeof line, "%s %-7s %s\n", stamp, level_name(level), clean);
     }
-    /* O_NONBLOCK would change stderr for whoever shares it. */
+    /* Poll first: setting O_NONBLOCK would affect every process that shares stderr. */
     struct pollfd out = {.fd = STDERR_FILENO, .events = POLLOUT};
     return poll(&out, 1, 0) == 1 && out.revents == POLLOUT &&
            write(STDERR_FILENO, line, (size_t)length) == length;
 }
 
+/* A token bucket that holds BURST lines, and gains one every LINE_INTERVAL. */
 static bool within_rate(void)
 {
-    usec now = clock_now(), paid_until = MAX(logger.paid_until, now) + LINE_COST;
-    if (paid_until - now > BURST * LINE_COST)
+    usec now = clock_now(), bucket_full_at = MAX(logger.bucket_full_at, now) + LINE_INTERVAL;
+    if (bucket_full_at - now > BURST * LINE_INTERVAL)
         return false;
-    logger.paid_until = paid_until;
+    logger.bucket_full_at = bucket_full_at;
     return true;
 }
 
@@ -130,11 +132,11 @@ uint64_t log_dropped(void)
     return logger.dropped;
 }
 
-bool log_error_change(struct error *trouble, int level, const char *subject, const char *text)
+bool log_error_change(struct error *last, int level, const char *subject, const char *text)
 {
-    if (strncmp(trouble->text, text ? text : "", sizeof trouble->text - 1) == 0)
+    if (strncmp(last->text, text ? text : "", sizeof last->text - 1) == 0)
         return false;
-    text_copy(trouble->text, sizeof trouble->text, text ? text : "");
+    text_copy(last->text, sizeof last->text, text ? text : "");
     if (text)
         log_line(level, "%s: %s", subject, text);
     return true;

@@ -18,8 +18,8 @@ uint64_t log_dropped(void);
 #define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)
 #define log_error(...) log_line(LOG_ERR, __VA_ARGS__)
 
-/* Keeps a standing trouble in *trouble, for status to show, and logs it only when its text
- * changes. A NULL `text` ends it. Returns whether anything changed. */
-bool log_error_change(struct error *trouble, int level, const char *subject, const char *text);
+/* Keeps a persistent error in *last, for status to show, and logs it only when its text
+ * changes. A NULL `text` clears it. Returns whether anything changed. */
+bool log_error_change(struct error *last, int level, const char *subject, const char *text);
 
 #endif

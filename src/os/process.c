@@ -10,7 +10,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define MOST_DESCRIPTORS (1u << 20)
+#define MAX_DESCRIPTORS (1u << 20)
 
 void process_prepare(void)
 {
@@ -26,10 +26,10 @@ unsigned process_raise_descriptor_limit(void)
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     rlim_t soft = limit.rlim_cur;
-    limit.rlim_cur = MAX(soft, MIN(limit.rlim_max, MOST_DESCRIPTORS));
+    limit.rlim_cur = MAX(soft, MIN(limit.rlim_max, MAX_DESCRIPTORS));
     if (limit.rlim_cur != soft && setrlimit(RLIMIT_NOFILE, &limit) == 0)
         soft = limit.rlim_cur;
-    return (unsigned)MIN(soft, MOST_DESCRIPTORS);
+    return (unsigned)MIN(soft, MAX_DESCRIPTORS);
 }
 
 uint64_t process_node_identity(void)

@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-/* Ignores the signals that a failed write raises, and makes sure that no socket can be given the
- * number of a closed stderr. */
+/* Ignores SIGPIPE and SIGXFSZ. Opens /dev/null on any closed standard descriptor, so that log lines
+ * can never go to a socket. */
 void process_prepare(void);
 /* Raises the soft limit on descriptors to the hard one, and returns it. */
 unsigned process_raise_descriptor_limit(void);

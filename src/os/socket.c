@@ -87,7 +87,7 @@ int socket_connect(const struct address *address)
     return fd;
 }
 
-/* Asks the interfaces, since ip_nonlocal_bind would fool a trial bind(). */
+/* Lists the interfaces, because with ip_nonlocal_bind a trial bind() succeeds for any address. */
 static bool is_local(const struct address *address)
 {
     struct ifaddrs *all;
@@ -136,8 +136,8 @@ void socket_reset_on_close(int fd, bool reset)
 
 void socket_disconnect(int fd)
 {
-    struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
-    (void)!connect(fd, &nowhere, sizeof nowhere);
+    struct sockaddr unspecified = {.sa_family = AF_UNSPEC};
+    (void)!connect(fd, &unspecified, sizeof unspecified);
 }
 
 int socket_take_error(int fd)
@@ -165,8 +165,9 @@ enum delivery socket_delivery(int fd)
     if (!info.tcpi_unacked && !info.tcpi_notsent_bytes)
         return DELIVERY_DONE;
     /* A slow reader answers each window probe, which sets both counts back to zero. */
-    bool ignored = MAX(info.tcpi_retransmits, info.tcpi_probes) >= LOST_AFTER_TRIES;
-    return ignored && info.tcpi_last_ack_recv >= LOST_AFTER_MS ? DELIVERY_LOST : DELIVERY_PENDING;
+    bool unanswered = MAX(info.tcpi_retransmits, info.tcpi_probes) >= LOST_AFTER_TRIES;
+    return unanswered && info.tcpi_last_ack_recv >= LOST_AFTER_MS ? DELIVERY_LOST
+                                                                  : DELIVERY_PENDING;
 }
 
 usec socket_round_trip(int fd)

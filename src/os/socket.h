@@ -18,8 +18,8 @@ bool socket_reaches(const struct address *target, const struct address *listener
 /* The same for a host. Of names, it knows only localhost. */
 bool socket_host_reaches(const struct host *target, const struct address *listener);
 
-/* Ends a quiet flow within 25 s of its peer's vanishing. Unlike TCP_USER_TIMEOUT, this never ends
- * one whose peer is only slow to read. */
+/* Ends an idle connection within 25 s of its peer becoming unreachable. Unlike TCP_USER_TIMEOUT,
+ * this never ends one whose peer is only slow to read. */
 void socket_keep_alive(int fd);
 /* Chooses whether the last close() sends a reset. */
 void socket_reset_on_close(int fd, bool reset);
@@ -27,18 +27,18 @@ void socket_reset_on_close(int fd, bool reset);
 void socket_disconnect(int fd);
 /* Takes the pending error, or gives 0. */
 int socket_take_error(int fd);
-/* The same for every copy of a socket; 0 on failure. */
+/* The inode, which every copy of a socket shares; 0 on failure. */
 uint64_t socket_identity(int fd);
 
 enum delivery {
     DELIVERY_DONE, /* the peer has acknowledged all that was sent */
     DELIVERY_PENDING,
-    DELIVERY_LOST, /* it has long acknowledged nothing, not even that its window is shut */
+    DELIVERY_LOST, /* it has acknowledged nothing for 20 s, not even a zero-window probe */
 };
 
-/* Keepalive is suspended while bytes are unacknowledged, so those must be checked on. */
+/* Keepalive is suspended while bytes are unacknowledged, so the caller must poll this. */
 enum delivery socket_delivery(int fd);
-/* The least round trip that the kernel has seen, or 0. */
+/* The minimum round-trip time that the kernel has measured, or 0. */
 usec socket_round_trip(int fd);
 
 #endif

@@ -11,12 +11,12 @@
 #include <unistd.h>
 
 #define FIRST_INHERITED_FD 3
-#define MOST_INHERITED 65536
+#define MAX_INHERITED 65536
 #define FDS_PER_MESSAGE 250 /* the kernel takes 253 */
 #define STORE_TIMEOUT_S 5
 #define NOTIFY_TIMEOUT_US 50000
 
-/* Opened once, so that the watchdog is still fed when descriptors run out. */
+/* Opened once, so that WATCHDOG=1 can still be sent when descriptors run out. */
 static int notify_fd = -1;
 
 bool systemd_present(void)
@@ -66,11 +66,11 @@ bool systemd_notify(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    /* These two are sent again, so a manager that is not reading need not hold up the relay. */
-    bool vital = !text_after(text, "STATUS=") && !text_after(text, "WATCHDOG=");
+    /* These two are repeated, so drop one sooner than block the relay on a busy systemd. */
+    bool must_arrive = !text_after(text, "STATUS=") && !text_after(text, "WATCHDOG=");
     return send_message(text, NULL, 0,
-                        vital ? (struct timeval){.tv_sec = STORE_TIMEOUT_S}
-                              : (struct timeval){.tv_usec = NOTIFY_TIMEOUT_US});
+                        must_arrive ? (struct timeval){.tv_sec = STORE_TIMEOUT_S}
+                                    : (struct timeval){.tv_usec = NOTIFY_TIMEOUT_US});
 }
 
 static uint64_t number_from(const char *variable, uint64_t max)
@@ -106,7 +106,7 @@ void systemd_unstore(const char *name)
 bool systemd_inherit(struct inherited **inherited, size_t *count)
 {
     bool ours = number_from("LISTEN_PID", INT32_MAX) == (uint64_t)getpid();
-    size_t passed = ours ? number_from("LISTEN_FDS", MOST_INHERITED) : 0;
+    size_t passed = ours ? number_from("LISTEN_FDS", MAX_INHERITED) : 0;
     *count = 0;
     if (!(*inherited = calloc(passed + 1, sizeof **inherited)))
         return false;

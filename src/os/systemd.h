@@ -11,7 +11,7 @@ bool systemd_notify(const char *format, ...) PRINTF_LIKE(1, 2);
 /* The limit on the time between two WATCHDOG=1, or 0. */
 usec systemd_watchdog_limit(void);
 
-/* Gives systemd copies of the descriptors, for our next process. It doesn't say if it kept them. */
+/* Gives systemd copies of the descriptors, for our next process. systemd sends no confirmation. */
 bool systemd_store(const char *name, const int *fds, size_t count);
 void systemd_unstore(const char *name);
 

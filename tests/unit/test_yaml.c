@@ -48,8 +48,12 @@ START_TEST(every_encoding_gives_the_same_text)
                          "a\0\r\0\n\0\xe9\0\x3d\xd8\0\xde\n\0"),
                    expected);
     assert_decodes(BYTES("\xfe\xff\0a\0\n\0\xe9\xd8\x3d\xde\0\0\n"), expected);
-    assert_decodes(BYTES("a\0\n\0\xe9\0\x3d\xd8\0\xde\n\0"), expected);
-    assert_decodes(BYTES("a\0\x3d\xd8z"), "a" FILE_TEXT_UNREADABLE FILE_TEXT_UNREADABLE);
+    assert_decodes(BYTES("\xfe\xff\0\xa0\x20\xac"), " \xe2\x82\xac");
+    assert_decodes(BYTES("\xff\xfe"), "");
+    assert_refused(BYTES("a\0:\0 \0b\0"), "f:1: holds a NUL byte (0x00): save it as UTF-8");
+    assert_refused(BYTES("\xfe\xff\0a\xd8\x3d\0z"), "not valid UTF-16");
+    assert_refused(BYTES("\xfe\xff\0a\0\0\0z"), "not valid UTF-16");
+    assert_refused(BYTES("\xfe\xff\0a\0"), "not valid UTF-16");
     assert_decodes(BYTES("a:\xc2\xa0z"), "a: z");
 }
 END_TEST
