@@ -20,8 +20,7 @@ static struct heap_node *meld(struct heap_node *a, struct heap_node *b)
     return parent;
 }
 
-/* Two-pass melding (in pairs, then from the last pair back) keeps the amortised cost logarithmic.
- */
+/* Two-pass melding (in pairs, then from the last pair back) keeps the cost logarithmic. */
 static struct heap_node *meld_siblings(struct heap_node *first)
 {
     struct heap_node *pairs = NULL, *tree = NULL;

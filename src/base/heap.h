@@ -1,5 +1,4 @@
-/* A pairing heap, least key first. Its nodes are embedded in their owners, so it never allocates.
- */
+/* A pairing heap, least key first. Nodes are embedded in their owners, so it never allocates. */
 #ifndef APILB_BASE_HEAP_H
 #define APILB_BASE_HEAP_H
 

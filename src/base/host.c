@@ -30,8 +30,7 @@ static const char *name_problem(const char *name)
     }
 }
 
-/* "2001:db8::1:6443" is a valid address, but is more likely an address and a port without brackets.
- */
+/* "2001:db8::1:6443" is a valid address, but more likely one with a port and no brackets. */
 static bool ends_like_a_port(char *ip, uint16_t usual_port)
 {
     char *colon = strrchr(ip, ':');

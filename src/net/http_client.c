@@ -254,8 +254,7 @@ static void on_ready(struct channel *channel, short what, void *owner)
         advance(client);
         return;
     }
-    /* Between requests, anything but a TLS control message, such as a ticket, ends the connection.
-     */
+    /* Between requests, anything but a TLS control message ends the connection. */
     struct failure failure;
     char byte;
     size_t length = 1;
