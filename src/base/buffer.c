@@ -61,6 +61,11 @@ bool buffer_printf(struct buffer *buffer, const char *format, ...)
     return true;
 }
 
+bool buffer_equal(const struct buffer *a, const struct buffer *b)
+{
+    return a->length == b->length && (!a->length || memcmp(a->data, b->data, a->length) == 0);
+}
+
 void buffer_drop(struct buffer *buffer, size_t length)
 {
     length = MIN(length, buffer->length);

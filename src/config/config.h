@@ -15,19 +15,6 @@
 
 /* Throughout, a string that is not set is NULL, and lists hold no duplicates. */
 
-enum probe_kind {
-    PROBE_READYZ,
-    PROBE_TCP,
-    PROBE_HTTP,
-    PROBE_HTTPS,
-};
-
-struct probe_config {
-    enum probe_kind kind;
-    uint16_t port; /* of a URL; 0 for the server's own */
-    char *path;    /* of a URL, with its query; printable ASCII, no spaces */
-};
-
 /* Both parts are safe in a URL's path or query as they stand. */
 struct service_config {
     char *namespace, *name;

@@ -14,25 +14,21 @@
 #include <unistd.h>
 
 #define RETRY (100 * MILLISECOND)
-#define WARNING_INTERVAL MINUTE
 
 struct listener {
     struct channel *channel;
     struct timer retry;
-    usec next_warning_at;
+    usec quiet_until;
     const struct listener_handlers *handlers;
     void *owner;
 };
 
 static void back_off(struct listener *listener, int cause)
 {
-    usec now = clock_now();
-    if (now >= listener->next_warning_at) {
+    if (log_may_repeat(&listener->quiet_until))
         log_warning("new clients must wait: accept: %s", strerror(cause));
-        listener->next_warning_at = now + WARNING_INTERVAL;
-    }
     channel_want(listener->channel, 0);
-    timer_set(&listener->retry, now + RETRY);
+    timer_set(&listener->retry, clock_now() + RETRY);
 }
 
 /* Accepts one client for each loop iteration: that is fair, and saves a final failing accept(). */

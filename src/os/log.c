@@ -132,6 +132,15 @@ uint64_t log_dropped(void)
     return logger.dropped;
 }
 
+bool log_may_repeat(usec *quiet_until)
+{
+    usec now = clock_now();
+    if (now < *quiet_until)
+        return false;
+    *quiet_until = now + MINUTE;
+    return true;
+}
+
 bool log_error_change(struct error *last, int level, const char *subject, const char *text)
 {
     if (strncmp(last->text, text ? text : "", sizeof last->text - 1) == 0)

@@ -3,7 +3,7 @@
 #ifndef APILB_OS_LOG_H
 #define APILB_OS_LOG_H
 
-#include "base/error.h"
+#include "base/duration.h"
 
 #include <stdint.h>
 #include <syslog.h>
@@ -18,6 +18,8 @@ uint64_t log_dropped(void);
 #define log_warning(...) log_line(LOG_WARNING, __VA_ARGS__)
 #define log_error(...) log_line(LOG_ERR, __VA_ARGS__)
 
+/* True at most once a minute, for a warning that could recur. *quiet_until starts as zero. */
+bool log_may_repeat(usec *quiet_until);
 /* Keeps a persistent error in *last, for status to show, and logs it only when its text
  * changes. A NULL `text` clears it. Returns whether anything changed. */
 bool log_error_change(struct error *last, int level, const char *subject, const char *text);

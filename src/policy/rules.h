@@ -15,6 +15,19 @@ enum policy {
     POLICY_STICKY,
 };
 
+enum probe_kind {
+    PROBE_READYZ,
+    PROBE_TCP,
+    PROBE_HTTP,
+    PROBE_HTTPS,
+};
+
+struct probe_config {
+    enum probe_kind kind;
+    uint16_t port; /* of a URL; 0 for the server's own */
+    char *path;    /* of a URL, with its query; printable ASCII, no spaces */
+};
+
 /* One entry of `prefer`: a seed's name, or else a range. */
 struct preference {
     char name[HOST_NAME_SIZE];
