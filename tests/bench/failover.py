@@ -22,8 +22,8 @@ from select import POLLRDHUP, poll
 
 from harness.clients import Stream, client_hello, connect, streams_to, whoami
 from harness.cluster import NODE, Apiserver, Cluster
+from harness.kubelet import Kubelet
 from harness.network import Network, private_network
-from harness.web import Request
 
 from .figures import Report, Table, number, verdict
 from .proxies import (ALL_CPUS, STOCK_HAPROXY, STOCK_NGINX, TUNED_HAPROXY, TUNED_NGINX, Proxy,
@@ -32,7 +32,8 @@ from .rig import Setup
 
 AT_ONCE = 48
 START_GAP = 0.3  # between trials, whose first moments are their only busy ones
-GIVE_UP = 6  # seconds after the fault
+GIVE_UP, HALF_FAILURE_GIVE_UP = 6, 20  # seconds after the fault
+LONGEST_PERIOD = 10  # of apilb's checks of a server in use
 NEW_CLIENTS, NEW_CLIENT_GAP, NEW_CLIENT_PATIENCE = 40, 0.1, 2
 UPSET_SECONDS = 8
 IDLE_SECONDS = 40
@@ -56,21 +57,23 @@ class Scene:
 
 
 @contextlib.contextmanager
-def _scene(proxy: Proxy, everywhere: bool) -> Iterator[Scene]:
-    """With one connection, or one to each server. It begins at a random phase of every probe."""
+def _scene(proxy: Proxy, clients: int) -> Iterator[Scene]:
+    """With so many connections; three have a server each. It begins at a random phase of every
+    probe."""
     with private_network() as network, tempfile.TemporaryDirectory() as scratch, \
             contextlib.closing(Cluster()) as cluster:
         site = Site(Path(scratch), [server.address for server in cluster.up(3)])
         (site.directory / "kubelet.conf").write_text(cluster.kubeconfig())
         with proxy.running(site, pinned=False) as running:
-            streams = streams_to(*site.servers) if everywhere else [Stream()]
+            streams = streams_to(*site.servers) if clients == 3 else [
+                Stream() for _ in range(clients)]
             time.sleep(random.uniform(1, 5))
             yield Scene(network, cluster, running, streams)
 
 
 def _freed(fault: str, asking: bool, proxy: Proxy) -> list[float]:
     """Seconds until the client has been cut loose, has dialled again and has had an answer."""
-    with _scene(proxy, everywhere=False) as scene:
+    with _scene(proxy, clients=1) as scene:
         start = time.monotonic()
         scene.strike(fault)
         if asking:
@@ -85,6 +88,26 @@ def _freed(fault: str, asking: bool, proxy: Proxy) -> list[float]:
                 return [time.monotonic() - start]
             time.sleep(NEW_CLIENT_GAP)
     return [math.inf]
+
+
+def _served(strike: Callable[[Apiserver], None], proxy: Proxy) -> list[float]:
+    """Seconds until a client that keeps its connection after an error has a request succeed."""
+    with _scene(proxy, clients=0) as scene:
+        kubelet = Kubelet(scene.cluster, timeout=HALF_FAILURE_GIVE_UP)
+        assert kubelet.renew()
+        victim, = (each for each in scene.cluster.servers if each.address == kubelet.server)
+        time.sleep(random.uniform(0, LONGEST_PERIOD))
+        start = time.monotonic()
+        strike(victim)
+        while time.monotonic() < start + HALF_FAILURE_GIVE_UP:
+            if kubelet.renew():
+                return [time.monotonic() - start]
+            time.sleep(NEW_CLIENT_GAP)
+    return [math.inf]
+
+
+def _forbid(server: Apiserver) -> None:
+    server.rejects = 403
 
 
 def _newcomers(fault: str, proxy: Proxy) -> list[float]:
@@ -102,7 +125,7 @@ def _newcomers(fault: str, proxy: Proxy) -> list[float]:
                 return time.monotonic() - began
         return math.inf
 
-    with _scene(proxy, everywhere=True) as scene, contextlib.ExitStack() as clients, \
+    with _scene(proxy, clients=3) as scene, contextlib.ExitStack() as clients, \
             ThreadPoolExecutor(NEW_CLIENTS) as threads:
         scene.strike(fault)
         start = time.monotonic()
@@ -110,14 +133,14 @@ def _newcomers(fault: str, proxy: Proxy) -> list[float]:
     return waits
 
 
-def _idle(proxy: Proxy) -> list[float]:
+def _idle(clients: int, proxy: Proxy) -> list[float]:
     """Requests and handshakes a second."""
     def counts() -> list[int]:
         servers = scene.cluster.servers
         return [sum(len(each.requests) for each in servers),
                 sum(each.handshakes for each in servers)]
 
-    with _scene(proxy, everywhere=False) as scene:
+    with _scene(proxy, clients) as scene:
         before = counts()
         time.sleep(IDLE_SECONDS)
         return [(late - early) / IDLE_SECONDS for early, late in zip(before, counts())]
@@ -132,16 +155,11 @@ def _pause(servers: list[Apiserver], seconds: float) -> None:
 
 
 def _stall_etcd(scene: Scene) -> None:
-    def slow_failure(request: Request) -> None:
-        time.sleep(4)
-        request.reply(500, "[-]etcd failed\n")
-
-    routes = [server.routes["/readyz"] for server in scene.cluster.servers]
     for server in scene.cluster.servers:
-        server.routes["/readyz"] = slow_failure
+        server.lose_etcd()
     time.sleep(UPSET_SECONDS)
-    for server, route in zip(scene.cluster.servers, routes):
-        server.routes["/readyz"] = route
+    for server in scene.cluster.servers:
+        server.heal()
 
 
 def _reject(scene: Scene) -> None:
@@ -178,7 +196,7 @@ def _closed(upset: str, proxy: Proxy) -> list[float]:
             return 1
         return 0
 
-    with _scene(proxy, everywhere=True) as scene, ThreadPoolExecutor(4) as threads:
+    with _scene(proxy, clients=3) as scene, ThreadPoolExecutor(4) as threads:
         trouble = threads.submit(UPSETS[upset], scene)
         results = list(threads.map(closed, scene.streams))
         trouble.result()
@@ -188,8 +206,8 @@ def _closed(upset: str, proxy: Proxy) -> list[float]:
 Trials = list[list[float]]
 
 
-def _seconds(value: float) -> str:
-    return f"{number(value)} s" if value < math.inf else f"over {GIVE_UP} s"
+def _seconds(value: float, give_up: int) -> str:
+    return f"{number(value)} s" if value < math.inf else f"over {give_up} s"
 
 
 def _median(trials: Trials) -> float:
@@ -204,10 +222,10 @@ def _share(trials: Trials) -> str:
     return f"{sum(sum(trial) for trial in trials):.0f} of {sum(len(trial) for trial in trials)}"
 
 
-def _times(trials: Trials) -> str:
+def _times(trials: Trials, give_up: int = GIVE_UP) -> str:
     least, most = min(trials)[0], max(trials)[0]
     bounds = f" ({number(least)}-{number(most)})" if most < math.inf else ""
-    return _seconds(_median(trials)) + bounds
+    return _seconds(_median(trials), give_up) + bounds
 
 
 def _failures(trials: Trials) -> str:
@@ -220,8 +238,7 @@ def _longest_wait(trials: Trials) -> float:
 
 
 def _wait_text(trials: Trials) -> str:
-    longest = _longest_wait(trials)
-    return _seconds(longest) if longest < math.inf else f"over {NEW_CLIENT_PATIENCE} s"
+    return _seconds(_longest_wait(trials), NEW_CLIENT_PATIENCE)
 
 
 @dataclass(frozen=True)
@@ -234,13 +251,27 @@ class Row:
     met: Callable[[Trials, Trials], bool]  # given apilb's trials and tuned HAProxy's
 
 
+def _idle_rows(title: str, clients: int, most_requests: float, count: int) -> Iterator[Row]:
+    idle = functools.partial(_idle, clients)
+    yield Row(f"{title}: requests a second", idle, count, lambda trials: number(_mean(trials, 0)),
+              f"{most_requests:g}", lambda ours, _: _mean(ours, 0) <= most_requests)
+    yield Row(f"{title}: handshakes a second", idle, count, lambda trials: number(_mean(trials, 1)),
+              "0", lambda ours, _: _mean(ours, 1) == 0)
+
+
 def _rows(rounds: int) -> Iterator[Row]:
     """The longest trials come first."""
     many, few = max(2, rounds // 2), max(1, rounds // 7)
-    yield Row("Idle: requests a second", _idle, few, lambda trials: number(_mean(trials, 0)),
-              "1", lambda ours, _: _mean(ours, 0) <= 1)
-    yield Row("Idle: handshakes a second", _idle, few, lambda trials: number(_mean(trials, 1)),
-              "0", lambda ours, _: _mean(ours, 1) == 0)
+    yield from _idle_rows("Idle", 1, 1, few)
+    yield from _idle_rows("Idle with three clients", 3, 1.7, few)
+    times = functools.partial(_times, give_up=HALF_FAILURE_GIVE_UP)
+    for title, strike in ("forbids the node", _forbid), ("requests hang", Apiserver.hang_storage):
+        yield Row(f"Ready, but {title}: served elsewhere", functools.partial(_served, strike),
+                  many, times, "always 18 s", lambda ours, _: max(ours)[0] <= 18)
+    yield Row("Lost etcd: a waiting request is served elsewhere",
+              functools.partial(_served, Apiserver.lose_etcd), many, times,
+              "tuned HAProxy's, and always 6 s",
+              lambda ours, theirs: _median(ours) <= _median(theirs) and max(ours)[0] <= 6)
     for upset in UPSETS:
         yield Row(f"Connections closed by {upset}", functools.partial(_closed, upset), few,
                   _share, "0", lambda ours, _: not any(any(trial) for trial in ours))

@@ -17,7 +17,7 @@ from harness.wait import wait_for
 from lab import Cluster
 from lab.node import KUBELET_CONF
 
-FAULTS = ("none", "kill", "freeze", "blackhole")
+FAULTS = ("none", "kill", "freeze", "blackhole", "lose_etcd")
 RENEWAL_SECONDS = 10
 
 
@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("apilb", help="the binary to measure")
-    parser.add_argument("--rounds", type=int, default=1, help="about 3 minutes each")
+    parser.add_argument("--rounds", type=int, default=1, help="about 4 minutes each")
     arguments = parser.parse_args()
     os.environ["APILB"] = arguments.apilb
 
