@@ -6,7 +6,7 @@
 declare -A PACKAGES=(
     [build]="build-essential autoconf automake pkg-config:pkg-config
         libevent-dev libssl-dev libc-ares-dev libyaml-dev libjansson-dev"
-    [lab]="python3 openssl iproute2 nftables etcd-server:etcd"
+    [lab]="python3 python3-cryptography openssl iproute2 nftables etcd-server:etcd"
     [lint]="clang-format clang-tidy shellcheck flake8 mypy check
         python3-pytest python3-cryptography"
     [fuzz]="clang libclang-rt-dev"

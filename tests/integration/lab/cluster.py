@@ -22,6 +22,12 @@ table ip blackhole {{
 }}
 """
 
+NO_ETCD = """
+table ip no_etcd {
+    chain tx { type filter hook output priority 0; tcp dport 2379 drop; }
+}
+"""
+
 
 class Apiserver:
     """A control-plane host and its kube-apiserver. Until that starts, the port refuses."""
@@ -35,6 +41,7 @@ class Apiserver:
         self._pki = pki
         self._flags = flags
         self._process: Process | None = None
+        self._expired = False
         self.issue_certificate()
 
     def issue_certificate(self, localhost: bool = True) -> None:
@@ -54,13 +61,13 @@ class Apiserver:
         assert self._process is not None, f"{self.host.name} was never started"
         return self._process
 
-    def start(self, *flags: str) -> None:
+    def start(self, *flags: str, authorizers: str = "Node,RBAC") -> None:
         """Returns at once; see wait_ready()."""
         assert not self.running
         pki = self._pki.directory
         self._process = self.host.spawn("apiserver", [
             "kube-apiserver", f"--advertise-address={self.ip}", f"--secure-port={PORT}",
-            f"--etcd-servers={ETCD_URL}", "--authorization-mode=Node,RBAC",
+            f"--etcd-servers={ETCD_URL}", f"--authorization-mode={authorizers}",
             "--enable-admission-plugins=NodeRestriction", "--enable-bootstrap-token-auth",
             "--allow-privileged", f"--client-ca-file={pki}/ca.crt",
             f"--tls-cert-file={pki}/{self.host.name}.crt",
@@ -91,13 +98,25 @@ class Apiserver:
         """Drops every packet to and from the nodes. It still reaches etcd, so it stays listed."""
         self.host.run(["nft", "-f", "-"], stdin=BLACKHOLE)
 
+    def lose_etcd(self) -> None:
+        """As when its own etcd member's disk fails. The other apiservers still reach theirs."""
+        self.host.run(["nft", "-f", "-"], stdin=NO_ETCD)
+
+    def expire_certificate(self) -> None:
+        """Returns at once. A running apiserver loads the expired certificate by itself."""
+        self._pki.redate(self.host.name, days=-1)
+        self._expired = True
+
     def reconnect(self) -> None:
-        """Undoes blackhole()."""
+        """Undoes blackhole() and lose_etcd()."""
         self.host.run(["nft", "flush", "ruleset"])
 
     def heal(self) -> None:
         """Undoes any fault. Returns at once; see wait_ready()."""
         self.reconnect()
+        if self._expired:
+            self._pki.redate(self.host.name, days=365)
+            self._expired = False
         if self.running:
             self.process.thaw()
         else:

@@ -12,6 +12,7 @@ from .pki import Pki
 
 KUBELET_CONF = "/etc/kubernetes/kubelet.conf"
 KUBELET_SETTINGS_FILE = "/var/lib/kubelet/config.yaml"
+LEADER_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager"
 CRI_SOCKET = "/run/containerd/containerd.sock"
 
 # Enough to register and renew a Lease without touching the machine. No pod is ever run.
@@ -94,6 +95,13 @@ class Node(Host):
         """When kubelet last renewed its Lease, by its own account."""
         text = client.get(self.lease_path)["spec"]["renewTime"]
         return datetime.strptime(text, "%Y-%m-%dT%H:%M:%S.%f%z")
+
+    def start_controller_manager(self) -> Process:
+        """It takes LEADER_LEASE through 127.0.0.1:6443, and exits if it can't renew it for 10 s."""
+        self.write("/run/admin.conf", self._pki.kubeconfig("admin"))
+        return self.spawn("controller-manager", [
+            "kube-controller-manager", "--kubeconfig=/run/admin.conf", "--secure-port=0",
+            "--controllers=tokencleaner"])
 
     def start_containerd(self) -> None:
         if self.path(CRI_SOCKET).exists():

@@ -2,9 +2,16 @@
 handshake costs what it does in production."""
 
 import base64
+import datetime
 import hashlib
 import ssl
 from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from harness.pki import replace_file
 
 from .host import run
 
@@ -53,6 +60,19 @@ class Pki:
             extensions.append("subjectAltName=" + ",".join(names))
         self._create(name, subject, "-CA", self.ca, "-CAkey", self.directory / "ca.key",
                      *(word for extension in extensions for word in ("-addext", extension)))
+
+    def redate(self, name: str, days: int) -> None:
+        """Signs a certificate again, with the same key, to expire so many days from now."""
+        path = self.directory / f"{name}.crt"
+        old = x509.load_pem_x509_certificate(path.read_bytes())
+        key = serialization.load_pem_private_key((self.directory / "ca.key").read_bytes(), None)
+        assert isinstance(key, rsa.RSAPrivateKey)
+        now = datetime.datetime.now(datetime.timezone.utc).replace(tzinfo=None)
+        new = x509.CertificateBuilder(
+            old.issuer, old.subject, old.public_key(), x509.random_serial_number(),
+            now - datetime.timedelta(days=365), now + datetime.timedelta(days=days),
+            list(old.extensions)).sign(key, hashes.SHA256())
+        replace_file(path, new.public_bytes(serialization.Encoding.PEM))
 
     def kubeconfig(self, name: str, server: str = LOCAL_URL) -> str:
         return KUBECONFIG.format(name=name, server=server, directory=self.directory)
