@@ -17,6 +17,7 @@ libapilb_a_SOURCES = \
 	src/base/buffer.c src/base/buffer.h \
 	src/base/duration.c src/base/duration.h \
 	src/base/error.c src/base/error.h \
+	src/base/failure.c src/base/failure.h \
 	src/base/heap.c src/base/heap.h \
 	src/base/histogram.c src/base/histogram.h \
 	src/base/host.c src/base/host.h \
@@ -25,11 +26,14 @@ libapilb_a_SOURCES = \
 	src/base/text.c src/base/text.h \
 	src/cli/check.c \
 	src/cli/commands.h \
+	src/cli/doctor/certificates.c \
+	src/cli/doctor/checks.h \
 	src/cli/doctor/cluster.c \
-	src/cli/doctor/doctor.c src/cli/doctor/doctor.h \
+	src/cli/doctor/doctor.c \
+	src/cli/doctor/findings.c \
 	src/cli/doctor/node.c \
+	src/cli/doctor/observe.c \
 	src/cli/doctor/servers.c \
-	src/cli/doctor/targets.c \
 	src/cli/fetch.c src/cli/fetch.h \
 	src/cli/reload.c \
 	src/cli/status.c \
@@ -50,10 +54,9 @@ libapilb_a_SOURCES = \
 	src/config/yaml_text.c src/config/yaml_text.h \
 	src/config/yaml_tree.c src/config/yaml_tree.h \
 	src/daemon/admin.c src/daemon/admin.h \
-	src/daemon/context.h \
 	src/daemon/daemon.c src/daemon/daemon.h \
 	src/daemon/listeners.c src/daemon/listeners.h \
-	src/daemon/pools.c src/daemon/pools.h \
+	src/daemon/pool_table.c src/daemon/pool_table.h \
 	src/daemon/restart.c src/daemon/restart.h \
 	src/daemon/settings.c src/daemon/settings.h \
 	src/daemon/static_pods.c src/daemon/static_pods.h \
@@ -69,7 +72,6 @@ libapilb_a_SOURCES = \
 	src/net/batch.c src/net/batch.h \
 	src/net/channel.c src/net/channel.h \
 	src/net/connector.c src/net/connector.h \
-	src/net/failure.c src/net/failure.h \
 	src/net/http_client.c src/net/http_client.h \
 	src/net/http_reply.c src/net/http_reply.h \
 	src/net/http_server.c src/net/http_server.h \
@@ -86,9 +88,12 @@ libapilb_a_SOURCES = \
 	src/os/process.c src/os/process.h \
 	src/os/socket.c src/os/socket.h \
 	src/os/systemd.c src/os/systemd.h \
+	src/policy/answer.c src/policy/answer.h \
 	src/policy/choice.c src/policy/choice.h \
 	src/policy/closing.c \
 	src/policy/dial.c src/policy/dial.h \
+	src/policy/discovery.c src/policy/discovery.h \
+	src/policy/dns.c src/policy/dns.h \
 	src/policy/health.c src/policy/health.h \
 	src/policy/members.c src/policy/members.h \
 	src/policy/patience.c \
@@ -97,15 +102,18 @@ libapilb_a_SOURCES = \
 	src/policy/probing.c \
 	src/policy/rebalance.c \
 	src/policy/rules.h \
-	src/proxy/balancer.c src/proxy/balancer.h \
+	src/policy/saved.c src/policy/saved.h \
+	src/proxy/admission.c src/proxy/admission.h \
 	src/proxy/connection.c src/proxy/connection.h \
 	src/proxy/dialer.c src/proxy/dialer.h \
+	src/proxy/pool_io.c src/proxy/pool_io.h \
 	src/proxy/prober.c src/proxy/prober.h \
 	src/sources/cluster.c src/sources/cluster.h \
 	src/sources/expect.c src/sources/expect.h \
 	src/sources/saved.c src/sources/saved.h \
 	src/sources/seed_file.c src/sources/seed_file.h \
 	src/sources/seeds.c src/sources/seeds.h \
+	src/sources/sources.c src/sources/sources.h \
 	src/upstream/api.c src/upstream/api.h \
 	src/upstream/credentials.c src/upstream/credentials.h \
 	src/upstream/name.c src/upstream/name.h \

@@ -80,3 +80,12 @@ void buffer_clear(struct buffer *buffer)
     free(buffer->data);
     *buffer = (struct buffer){0};
 }
+
+void buffer_assign(struct buffer *buffer, const struct buffer *from)
+{
+    struct buffer copy = {0};
+    if (from->failed || !buffer_add(&copy, from->data, from->length))
+        return;
+    buffer_clear(buffer);
+    *buffer = copy;
+}

@@ -15,6 +15,8 @@ struct buffer {
 /* These return !failed. The first addition allocates exactly; later ones double. */
 bool buffer_add(struct buffer *buffer, const void *bytes, size_t length);
 bool buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Replaces the bytes with a copy of `from`. For want of memory, they stay as they were. */
+void buffer_assign(struct buffer *buffer, const struct buffer *from);
 bool buffer_equal(const struct buffer *a, const struct buffer *b);
 /* Removes the first `length` bytes. */
 void buffer_drop(struct buffer *buffer, size_t length);

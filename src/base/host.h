@@ -1,8 +1,9 @@
-/* A name or an IP with a port, as people write it. */
+/* A name or an IP with a port, as people write it, and what a name resolves to. */
 #ifndef APILB_BASE_HOST_H
 #define APILB_BASE_HOST_H
 
 #include "base/address.h"
+#include "base/duration.h"
 
 #define HOST_NAME_SIZE 255
 
@@ -20,5 +21,21 @@ bool host_parse(const char *text, uint16_t default_port, struct host *host, stru
 /* "name:port", or as address_format(). */
 struct host_text host_format(const struct host *host);
 bool host_equal(const struct host *a, const struct host *b);
+
+#define RESOLVER_MAX_ADDRESSES 64 /* of each family; the lowest are kept */
+
+/* What DNS gives for a name in one address family. */
+struct records {
+    enum {
+        RECORDS_PENDING,
+        RECORDS_FOUND,
+        RECORDS_NONE,
+        RECORDS_FAILED
+    } outcome;
+    const char *reason; /* unless they were found */
+    usec ttl;
+    size_t count;
+    struct address addresses[RESOLVER_MAX_ADDRESSES]; /* sorted, with port 0 */
+};
 
 #endif

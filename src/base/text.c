@@ -68,15 +68,13 @@ char *text_clean(char *text)
 
 struct excerpt text_excerpt(const char *text)
 {
-    enum {
-        SHOWN = 90
-    };
+    const int shown = 90;
     struct excerpt excerpt;
     const char *at = strrchr(text, '@');
     if (at)
         text = at;
-    snprintf(excerpt.text, sizeof excerpt.text, "%s%.*s%s", at ? "..." : "", SHOWN, text,
-             strnlen(text, SHOWN + 1) > SHOWN ? "..." : "");
+    snprintf(excerpt.text, sizeof excerpt.text, "%s%.*s%s", at ? "..." : "", shown, text,
+             strnlen(text, (size_t)shown + 1) > (size_t)shown ? "..." : "");
     text_clean(excerpt.text);
     return excerpt;
 }

@@ -1,8 +1,9 @@
 #include "cli/fetch.h"
-#include "cli/terminal.h"
+
 #include "net/loop.h"
 
 #include <errno.h>
+#include <string.h>
 
 #define PAGE_LIMIT ((size_t)16 * 1024 * 1024)
 #define STATUS_TIMEOUT (5 * SECOND)
@@ -28,7 +29,7 @@ void fetch_start(struct fetch *fetch, struct loop *loop, const struct http_reque
 
 void fetch_await(struct fetch *fetch, struct loop *loop)
 {
-    while (fetch->client && event_base_loop(loop_events(loop), EVLOOP_ONCE) == 0)
+    while (fetch->client && loop_run_once(loop))
         continue;
     http_client_free(fetch->client);
     fetch->client = NULL;
@@ -74,6 +75,16 @@ json_t *fetch_status(const struct address *admin, struct error *error)
     return NULL;
 }
 
+const json_t *fetch_pool_status(const json_t *status, const char *pool)
+{
+    size_t i;
+    const json_t *each;
+    json_array_foreach (json_object_get(status, "pools"), i, each)
+        if (strcmp(json_text_of(each, "name"), pool) == 0)
+            return each;
+    return NULL;
+}
+
 static struct config *load(const char *flag, const char *value, bool use_file, struct error *error)
 {
     char *items[] = {(char *)flag, (char *)value, "--config", "/dev/null"};
@@ -82,12 +93,17 @@ static struct config *load(const char *flag, const char *value, bool use_file, s
         value ? (struct flags){count, items} : (struct flags){count - 2, items + 2}, NULL, error);
 }
 
-bool fetch_admin_address(const char *admin, const char *config_path, struct address *address)
+bool fetch_options(struct flags flags, struct cli_option *option, struct address *address)
 {
+    struct cli_option options[] = {*option, {.name = "--admin"}, {.name = "--config"}};
+    if (!terminal_options(flags, options, COUNT(options)))
+        return false;
+    *option = options[0];
+    const char *admin = options[1].value, *config_path = options[2].value;
     struct error error;
     struct config *config =
         admin ? load("--admin", admin, false, &error) : load("--config", config_path, true, &error);
-    /* A file that is broken, or not ours to read, is just when the status is wanted. */
+    /* Status is needed most when the default file is broken or unreadable, so use the defaults. */
     if (!config && !admin && !config_path)
         config = load(NULL, NULL, false, &error);
     if (config)

@@ -2,7 +2,7 @@
 #ifndef APILB_CLI_FETCH_H
 #define APILB_CLI_FETCH_H
 
-#include "daemon/daemon.h"
+#include "cli/terminal.h"
 #include "format/json.h"
 #include "net/http_client.h"
 
@@ -22,8 +22,10 @@ int fetch_admin(const struct address *admin, const char *path, usec timeout, str
                 struct error *error);
 /* The daemon's /status, or NULL. */
 json_t *fetch_status(const struct address *admin, struct error *error);
-/* The admin endpoint that `--admin` gives, or else the configuration. Either may be NULL. Prints
- * any mistake. */
-bool fetch_admin_address(const char *admin, const char *config_path, struct address *address);
+/* One pool's part of that, or NULL. */
+const json_t *fetch_pool_status(const json_t *status, const char *pool);
+/* Parses a command's own `option`, and finds the admin endpoint from `--admin`, or else from the
+ * configuration. Prints any mistake. */
+bool fetch_options(struct flags flags, struct cli_option *option, struct address *address);
 
 #endif

@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/fetch.h"
-#include "cli/terminal.h"
+
 #include "format/json.h"
 
 #include <stdio.h>
@@ -106,8 +106,7 @@ static void add_table(struct buffer *out, const json_t *servers)
     }
 }
 
-static void add_trouble(struct buffer *out, const char *label, const json_t *object,
-                        const char *key)
+static void add_error(struct buffer *out, const char *label, const json_t *object, const char *key)
 {
     if (!json_text_of(object, key)[0])
         return;
@@ -116,7 +115,7 @@ static void add_trouble(struct buffer *out, const char *label, const json_t *obj
     buffer_printf(out, "\n");
 }
 
-static void add_pool(struct buffer *out, const json_t *pool, const char *already_told)
+static void add_pool(struct buffer *out, const json_t *pool, const char *already_shown)
 {
     const json_t *discovery = json_object_get(pool, "discovery"),
                  *servers = json_object_get(pool, "servers");
@@ -138,11 +137,11 @@ static void add_pool(struct buffer *out, const json_t *pool, const char *already
         buffer_printf(out, ", %s ago", duration_of(discovery, "age_seconds").text);
     buffer_printf(out, "\n");
     add_table(out, servers);
-    add_trouble(out, "  listen: ", pool, "listen_error");
-    add_trouble(out, "  seeds: ", pool, "seed_error");
-    if (strcmp(json_text_of(discovery, "error"), already_told) != 0)
-        add_trouble(out, "  discovery: ", discovery, "error");
-    add_trouble(out, "  expect: ", pool, "expect_error");
+    add_error(out, "  listen: ", pool, "listen_error");
+    add_error(out, "  seeds: ", pool, "seed_error");
+    if (strcmp(json_text_of(discovery, "error"), already_shown) != 0)
+        add_error(out, "  discovery: ", discovery, "error");
+    add_error(out, "  expect: ", pool, "expect_error");
 }
 
 static void add_status(struct buffer *out, const json_t *root)
@@ -152,33 +151,26 @@ static void add_status(struct buffer *out, const json_t *root)
     buffer_printf(out, "apilb ");
     terminal_add(out, COLOUR_NONE, 0, json_text_of(root, "version"));
     buffer_printf(out, ", up %s\n", duration_of(root, "uptime_seconds").text);
-    add_trouble(out, "The configuration is refused, and the last good one is in force: ",
-                json_object_get(root, "config"), "error");
-    add_trouble(out, "credentials: ", json_object_get(root, "credentials"), "error");
+    add_error(out, "The configuration is refused, and the last good one is in force: ",
+              json_object_get(root, "config"), "error");
+    add_error(out, "credentials: ", json_object_get(root, "credentials"), "error");
     json_array_foreach (json_object_get(root, "pools"), i, pool)
         add_pool(out, pool, json_text_of(json_object_get(root, "credentials"), "error"));
 }
 
 enum exit_status command_status(struct flags flags)
 {
-    enum {
-        JSON,
-        ADMIN,
-        CONFIG
-    };
-    struct cli_option options[] = {
-        {.name = "--json", .is_switch = true}, {.name = "--admin"}, {.name = "--config"}};
+    struct cli_option option = {.name = "--json", .is_switch = true};
     struct address admin;
     struct error error;
-    if (!terminal_options(flags, options, COUNT(options)) ||
-        !fetch_admin_address(options[ADMIN].value, options[CONFIG].value, &admin))
+    if (!fetch_options(flags, &option, &admin))
         return EXIT_USAGE;
 
     json_t *root = fetch_status(&admin, &error);
     struct buffer out = {0};
     if (!root)
         return terminal_fail(EXIT_RUNTIME, "%s", error.text);
-    if (options[JSON].value)
+    if (option.value)
         json_write(&out, json_incref(root),
                    JSON_INDENT(2) | JSON_REAL_PRECISION(10) | JSON_ENSURE_ASCII);
     else

@@ -1,37 +1,30 @@
 /* apilb wait: returns once the daemon has a usable apiserver. */
 #include "cli/commands.h"
 #include "cli/fetch.h"
-#include "cli/terminal.h"
+
 #include "os/clock.h"
 
 #include <unistd.h>
 
 #define DEFAULT_TIMEOUT (30 * SECOND)
 #define POLL_INTERVAL (100 * MILLISECOND)
-#define LEAST_PATIENCE (250 * MILLISECOND) /* so that --timeout 0s still asks once */
+#define MIN_REQUEST_TIMEOUT (250 * MILLISECOND) /* so that --timeout 0s still asks once */
 
 enum exit_status command_wait(struct flags flags)
 {
-    enum {
-        TIMEOUT,
-        ADMIN,
-        CONFIG
-    };
-    struct cli_option options[] = {
-        {.name = "--timeout"}, {.name = "--admin"}, {.name = "--config"}};
+    struct cli_option option = {.name = "--timeout"};
     struct address admin;
     struct error error;
     usec timeout = DEFAULT_TIMEOUT;
-    if (!terminal_options(flags, options, COUNT(options)) ||
-        !fetch_admin_address(options[ADMIN].value, options[CONFIG].value, &admin))
+    if (!fetch_options(flags, &option, &admin))
         return EXIT_USAGE;
-    if (options[TIMEOUT].value && !duration_parse(options[TIMEOUT].value, &timeout, &error))
+    if (option.value && !duration_parse(option.value, &timeout, &error))
         return terminal_fail(EXIT_USAGE, "--timeout: %s", error.text);
 
     for (usec deadline = clock_now() + timeout;; usleep(POLL_INTERVAL)) {
         struct buffer body = {0};
-        int status = fetch_admin(&admin, "/readyz", MAX(deadline - clock_now(), LEAST_PATIENCE),
-                                 &body, &error);
+        int status = fetch_admin(&admin, "/readyz",
+                                 MAX(deadline - clock_now(), MIN_REQUEST_TIMEOUT), &body, &error);
         buffer_clear(&body);
         if (status == 200)
             return EXIT_OK;

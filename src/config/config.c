@@ -369,3 +369,11 @@ void config_free(struct config *config)
     free(config->proxy.bypass);
     free(config);
 }
+
+const struct pool_config *config_find_pool(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->pool_count; i++)
+        if (strcmp(config->pools[i].name, name) == 0)
+            return &config->pools[i];
+    return NULL;
+}

@@ -81,6 +81,7 @@ const char *config_path_flag(int flag_count, char *const *flags);
 /* NULL on error, with "PATH:LINE: CAUSE" or "--FLAG: CAUSE", which never quotes a password. */
 struct config *config_new(const struct config_input *input, struct error *error);
 void config_free(struct config *config);
+const struct pool_config *config_find_pool(const struct config *config, const char *name);
 /* False, with the cause, if the host is one of the configuration's own listeners. */
 bool config_may_dial(const struct config *config, const struct host *host, struct error *error);
 /* The canonical form: YAML that loads back to the same, but for a masked proxy password. */

@@ -16,9 +16,8 @@
 #define TIMING(field) .type = &type_duration, IN_POOL(rules.field, ANYWHERE | KEY_INHERITED)
 
 /* systemd joins several directories with colons. */
-static const char *state_directory(const struct config *config, size_t *length)
+static const char *state_directory(const struct config *config UNUSED, size_t *length)
 {
-    (void)config;
     const char *value = getenv("STATE_DIRECTORY");
     *length = value ? strcspn(value, ":") : 0;
     return value;

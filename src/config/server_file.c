@@ -1,7 +1,6 @@
 #include "config/server_file.h"
 
 #include "base/text.h"
-#include "config/config.h"
 #include "config/file_text.h"
 #include "config/seed.h"
 

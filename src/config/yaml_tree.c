@@ -70,9 +70,8 @@ static int compare_keys(const void *a, const void *b)
     return strcmp(((const struct node *)a)->text, ((const struct node *)b)->text);
 }
 
-static void free_nothing(void *key)
+static void free_nothing(void *key UNUSED)
 {
-    (void)key;
 }
 
 /* Counts something that is about to be added at the current depth. */

@@ -6,11 +6,6 @@
 #include "os/clock.h"
 #include "os/log.h"
 #include "os/process.h"
-#include "proxy/connection.h"
-#include "proxy/dialer.h"
-#include "sources/saved.h"
-#include "upstream/credentials.h"
-#include "upstream/routes.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -28,8 +23,13 @@ static const int signals[] = {SIGHUP, SIGTERM, SIGINT};
 
 struct daemon {
     struct flags flags;
-    struct context context;
-    struct pools *pools;
+    struct upstream upstream;
+    struct pool_table pools;
+    struct listeners *listeners;
+    /* What follows a change of health, membership or room runs from this timer, so that no module
+     * is entered from inside another. */
+    struct timer update;
+    bool stopping;
     struct watcher *watcher;
     struct http_server *admin;
     struct event *signals[COUNT(signals)];
@@ -43,7 +43,7 @@ struct daemon {
 
 static void fill_report(const struct daemon *daemon, struct report *report)
 {
-    const struct credentials *credentials = daemon->context.credentials;
+    const struct credentials *credentials = daemon->upstream.credentials;
     *report = (struct report){.now = clock_now(),
                               .started_at = daemon->started_at,
                               .start_time = daemon->start_time,
@@ -55,7 +55,9 @@ static void fill_report(const struct daemon *daemon, struct report *report)
                               .dropped_log_lines = log_dropped(),
                               .client_expiry = tls_identity_expiry(credentials->tls),
                               .ca_expiry = tls_authorities_expiry(credentials->tls)};
-    pools_report(daemon->pools, report);
+    pool_table_report(&daemon->pools, report);
+    for (size_t i = 0; i < report->pool_count; i++)
+        listeners_report(daemon->listeners, &report->pools[i]);
 }
 
 static void make_page(const char *path, struct http_page *page, void *owner)
@@ -68,31 +70,37 @@ static void make_page(const char *path, struct http_page *page, void *owner)
 static bool has_room(const char *pool, void *owner)
 {
     struct daemon *daemon = owner;
-    return !pool[0] || balancer_has_room(pools_find(daemon->pools, pool)->balancer);
+    return !pool[0] || admission_has_room(&pool_table_find(&daemon->pools, pool)->io->clients);
+}
+
+static bool is_listener(const struct host *host, void *owner)
+{
+    const struct daemon *daemon = owner;
+    return listeners_include(daemon->listeners, host);
 }
 
 static void on_accepted(const char *pool, int fd, void *owner)
 {
     struct daemon *daemon = owner;
     if (pool[0])
-        dialer_accept(pools_find(daemon->pools, pool)->balancer, fd);
+        dialer_accept(&pool_table_find(&daemon->pools, pool)->io->dialers, fd);
     else
         http_server_serve(daemon->admin, fd);
 }
 
-static unsigned most_clients(const struct daemon *daemon)
+static unsigned max_clients(const struct daemon *daemon)
 {
-    unsigned reserve = RESERVE + (unsigned)ports_count(daemon->context.ports);
+    unsigned reserve = RESERVE + (unsigned)listeners_count(daemon->listeners);
     const struct pool_entry *entry;
-    TAILQ_FOREACH (entry, &daemon->pools->entries, entry)
-        reserve += RESERVE_FOR_POOL + RESERVE_FOR_SERVER * entry->balancer->pool->server_count;
+    TAILQ_FOREACH (entry, &daemon->pools.entries, entry)
+        reserve += RESERVE_FOR_POOL + RESERVE_FOR_SERVER * entry->pool->server_count;
     unsigned most =
         MAX((daemon->descriptor_limit - MIN(reserve, daemon->descriptor_limit / 2)) / 2, 1);
-    unsigned configured = daemon->context.config->max_connections;
+    unsigned configured = daemon->pools.config->max_connections;
     return configured ? MIN(configured, most) : most;
 }
 
-static void tell_systemd(struct daemon *daemon)
+static void notify_status(struct daemon *daemon)
 {
     struct report report;
     struct error summary;
@@ -103,40 +111,36 @@ static void tell_systemd(struct daemon *daemon)
         daemon->summary = summary;
 }
 
-static void settle(void *owner)
+static void update(void *owner)
 {
     struct daemon *daemon = owner;
-    pools_settle(daemon->pools);
-    daemon->context.max_clients = most_clients(daemon);
-    if (daemon->context.turned_away)
-        ports_resume(daemon->context.ports);
-    daemon->context.turned_away = false;
+    pool_table_update(&daemon->pools);
+    daemon->pools.admission.max_clients = max_clients(daemon);
+    if (daemon->pools.admission.paused)
+        listeners_resume(daemon->listeners);
+    daemon->pools.admission.paused = false;
     if (systemd_present())
-        tell_systemd(daemon);
+        notify_status(daemon);
 }
 
-static void review_files(void *owner)
+static void refresh_files(void *owner)
 {
     struct daemon *daemon = owner;
-    struct context *context = &daemon->context;
-    bool changed = credentials_refresh(context->credentials, context->config, daemon->watcher);
-    pools_refresh(daemon->pools, daemon->watcher, changed);
-    ports_refresh(context->ports, context->config, daemon->watcher);
-    context_changed(context);
+    pool_table_refresh(&daemon->pools, daemon->watcher);
+    listeners_refresh(daemon->listeners, daemon->pools.config, daemon->watcher);
 }
 
-/* Takes over `config`. On failure the old one stays in force. The files are yet to be reviewed. */
+/* Takes over `config`. On failure the old one stays in force. The caller refreshes the files. */
 static bool apply(struct daemon *daemon, struct config *config, struct error *error)
 {
-    bool prepared = pools_prepare(daemon->pools, config) || error_set(error, "out of memory");
-    if (!prepared || !ports_configure(daemon->context.ports, config, error)) {
-        pools_abort(daemon->pools, config);
+    bool prepared = pool_table_prepare(&daemon->pools, config) || error_set(error, "out of memory");
+    if (!prepared || !listeners_configure(daemon->listeners, config, error)) {
+        pool_table_abort(&daemon->pools, config);
         return false;
     }
     log_configure(config->log_level, config->log_json);
-    daemon->context.config = config;
-    routes_configure(daemon->context.routes, &config->proxy);
-    pools_commit(daemon->pools, config);
+
+    pool_table_commit(&daemon->pools, config);
     return true;
 }
 
@@ -145,7 +149,7 @@ static enum exit_status load_and_apply(struct daemon *daemon, struct error *erro
     struct buffer text = {0};
     struct config *config = settings_load(daemon->flags, &text, error);
     enum exit_status status = EXIT_USAGE;
-    if (config && !daemon->context.config) {
+    if (config && !daemon->pools.config) {
         log_configure(config->log_level, config->log_json);
         log_info("apilb " PACKAGE_VERSION " is starting");
     }
@@ -170,69 +174,69 @@ static void reload(struct daemon *daemon)
         log_error("the configuration is refused, and the old one stays in force: %s", error->text);
     }
     watcher_refresh(daemon->watcher);
-    settle(daemon);
+    update(daemon);
     const char *directory = getenv("RUNTIME_DIRECTORY");
     if (directory)
         file_replace(directory, RELOAD_RESULT_NAME, error->text, strlen(error->text), &ignored);
     systemd_notify("READY=1");
 }
 
-static void on_signal(evutil_socket_t number, short what, void *owner)
+static void on_signal(evutil_socket_t number, short what UNUSED, void *owner)
 {
-    (void)what;
     struct daemon *daemon = owner;
     if (number == SIGHUP)
         reload(daemon);
     else
-        event_base_loopbreak(loop_events(daemon->context.loop));
+        daemon->stopping = true;
 }
 
-static void feed_watchdog(void *owner)
+static void notify_watchdog(void *owner)
 {
     struct daemon *daemon = owner;
     usec limit = systemd_watchdog_limit();
     if (!limit)
         return;
-    bool fed = systemd_notify("WATCHDOG=1");
-    timer_set(&daemon->watchdog, clock_now() + limit / (fed ? 3 : 20));
+    bool sent = systemd_notify("WATCHDOG=1");
+    timer_set(&daemon->watchdog, clock_now() + limit / (sent ? 3 : 20));
 }
 
 static bool create_parts(struct daemon *daemon)
 {
-    static const struct ports_handlers handlers = {.has_room = has_room, .accepted = on_accepted};
-    struct context *context = &daemon->context;
+    static const struct listeners_handlers handlers = {.has_room = has_room,
+                                                       .accepted = on_accepted};
+    struct loop *loop = daemon->upstream.loop;
     for (size_t i = 0; i < COUNT(signals); i++)
         if (!(daemon->signals[i] =
-                  evsignal_new(loop_events(context->loop), signals[i], on_signal, daemon)) ||
+                  evsignal_new(loop_events(loop), signals[i], on_signal, daemon)) ||
             evsignal_add(daemon->signals[i], NULL) != 0)
             return false;
-    return (context->credentials = credentials_new()) &&
-           (context->routes = routes_new(context->loop)) &&
-           (context->ports = ports_new(context->loop, &handlers, daemon)) &&
-           (context->relays = relay_hub_new(context->loop, &connection_relay_handlers)) &&
-           (daemon->pools = pools_new(context)) &&
-           (daemon->watcher = watcher_new(context->loop, review_files, daemon)) &&
-           (daemon->admin = http_server_new(context->loop, make_page, daemon));
+    return (daemon->upstream.credentials = credentials_new()) &&
+           (daemon->upstream.routes = routes_new(loop, is_listener, daemon)) &&
+           (daemon->listeners = listeners_new(loop, &handlers, daemon)) &&
+           (daemon->pools.relays = relay_hub_new(loop, &connection_relay_handlers)) &&
+
+           (daemon->watcher = watcher_new(loop, refresh_files, daemon)) &&
+           (daemon->admin = http_server_new(loop, make_page, daemon));
 }
 
 static void free_parts(struct daemon *daemon)
 {
-    struct context *context = &daemon->context;
     http_server_free(daemon->admin);
     watcher_free(daemon->watcher);
-    ports_free(context->ports);
-    pools_free(daemon->pools);
-    relay_hub_free(context->relays);
-    routes_free(context->routes);
-    credentials_free(context->credentials);
-    timer_set(&context->settle, NEVER);
+    listeners_free(daemon->listeners);
+    pool_table_clear(&daemon->pools);
+    relay_hub_free(daemon->pools.relays);
+    routes_free(daemon->upstream.routes);
+    credentials_free(daemon->upstream.credentials);
+    timer_set(&daemon->update, NEVER);
     timer_set(&daemon->watchdog, NEVER);
     for (size_t i = 0; i < COUNT(signals); i++)
         if (daemon->signals[i])
             event_free(daemon->signals[i]);
 }
 
-/* Under a service manager nobody is watching, and one bad push must not cut off a fleet. */
+/* Under systemd, fall back to the last good configuration, so that one bad push can't cut off a
+ * fleet. */
 static enum exit_status configure_first(struct daemon *daemon)
 {
     struct error error, ignored;
@@ -252,26 +256,27 @@ static enum exit_status configure_first(struct daemon *daemon)
 
 static enum exit_status start(struct daemon *daemon, struct inherited *inherited, size_t count)
 {
-    ports_inherit(daemon->context.ports, inherited, count);
+    listeners_inherit(daemon->listeners, inherited, count);
     enum exit_status status = configure_first(daemon);
     if (status != EXIT_OK)
         return status; /* what is stored stays stored, for a later try */
 
     struct handover record = {0};
     restart_read_record(inherited, count, &record);
-    saved_import(daemon->pools->saved, &record.saved_list);
+    const struct pool_entry *first = TAILQ_FIRST(&daemon->pools.entries);
+    saved_import(first->sources->saved, &record.saved_list);
     watcher_refresh(daemon->watcher);
-    restart_take_over(daemon->pools, inherited, count, &record);
+    restart_take_over(&daemon->pools, inherited, count, &record);
     handover_clear(&record);
-    settle(daemon);
+    update(daemon);
 
-    const struct pool_entry *first = TAILQ_FIRST(&daemon->pools->entries);
-    if (!first->balancer->config->seed_count && !first->balancer->config->server_file &&
-        !first->balancer->pool->server_count && !daemon->context.credentials->kubeconfig)
+    const struct pool_config *config = first->sources->pool_config;
+    if (!config->seed_count && !config->server_file && !first->pool->server_count &&
+        !daemon->upstream.credentials->kubeconfig)
         log_warning("there is no server to forward to yet: set `server` or `server-file`");
     /* Not once a server is usable: on a control-plane node, kubelet starts the apiserver. */
     systemd_notify("READY=1");
-    feed_watchdog(daemon);
+    notify_watchdog(daemon);
     return EXIT_OK;
 }
 
@@ -284,9 +289,9 @@ static void stop(struct daemon *daemon)
         sigaddset(&blocked, signals[i]);
     sigprocmask(SIG_BLOCK, &blocked, NULL);
     log_info("stopping");
-    saved_follow_pool(daemon->pools->saved);
+
     if (systemd_present())
-        restart_hand_over(daemon->pools);
+        restart_hand_over(&daemon->pools);
     systemd_notify("STOPPING=1");
 }
 
@@ -305,9 +310,11 @@ enum exit_status daemon_run(struct flags flags)
         free(inherited);
         return EXIT_RUNTIME;
     }
-    daemon.context.loop = loop;
-    timer_init(&daemon.context.settle, loop, settle, &daemon);
-    timer_init(&daemon.watchdog, loop, feed_watchdog, &daemon);
+    daemon.upstream.loop = loop;
+    daemon.pools =
+        (struct pool_table){.upstream = &daemon.upstream, .admission.update = &daemon.update};
+    timer_init(&daemon.update, loop, update, &daemon);
+    timer_init(&daemon.watchdog, loop, notify_watchdog, &daemon);
 
     enum exit_status status = EXIT_RUNTIME;
     if (create_parts(&daemon))
@@ -316,9 +323,10 @@ enum exit_status daemon_run(struct flags flags)
         log_error("can't start: out of memory");
     free(inherited);
     if (status == EXIT_OK) {
-        /* It fails only for want of memory, and the connections are worth waiting for that. */
-        while (event_base_dispatch(loop_events(loop)) < 0)
-            usleep(100 * MILLISECOND);
+        /* It fails only for want of memory, so wait and retry rather than drop every connection. */
+        while (!daemon.stopping)
+            if (!loop_run_once(loop))
+                usleep(100 * MILLISECOND);
         stop(&daemon);
     }
     free_parts(&daemon);

@@ -16,46 +16,47 @@
 
 #define RETRY (2 * SECOND)
 #define STORE_PREFIX "apilb-listener-"
-#define POOL_NAME_SIZE 64
 
 struct port {
     TAILQ_ENTRY(port) entry;
-    struct ports *ports;
+    struct listeners *listeners;
     struct address address;
     char pool[POOL_NAME_SIZE];
     struct listener *listener;      /* NULL while we can't have it, or must not */
     char activated[POOL_NAME_SIZE]; /* its name in a socket unit, which makes it wanted */
     bool configured, inherited;
-    const char *wanted_by; /* the pool, during ports_configure() */
+    const char *wanted_by; /* the pool, during listeners_configure() */
+    int failure;           /* the errno of the latest bind, or 0 */
     struct error last_error;
 };
 
-struct ports {
+struct listeners {
     struct loop *loop;
-    const struct ports_handlers *handlers;
+    const struct listeners_handlers *handlers;
     void *owner;
     TAILQ_HEAD(, port) all;
-    struct static_pods claims;
+    size_t count;
+    struct static_pods static_pods;
     struct timer retry;
 };
 
 static bool has_room(void *owner)
 {
     struct port *port = owner;
-    return port->ports->handlers->has_room(port->pool, port->ports->owner);
+    return port->listeners->handlers->has_room(port->pool, port->listeners->owner);
 }
 
 static void on_accepted(int fd, void *owner)
 {
     struct port *port = owner;
-    port->ports->handlers->accepted(port->pool, fd, port->ports->owner);
+    port->listeners->handlers->accepted(port->pool, fd, port->listeners->owner);
 }
 
 static bool attach(struct port *port, int fd)
 {
     static const struct listener_handlers handlers = {.has_room = has_room,
                                                       .accepted = on_accepted};
-    return (port->listener = listener_new(port->ports->loop, fd, &handlers, port)) != NULL;
+    return (port->listener = listener_new(port->listeners->loop, fd, &handlers, port)) != NULL;
 }
 
 static struct address_text store_name(const struct port *port)
@@ -88,30 +89,32 @@ static void close_port(struct port *port)
     port->listener = NULL;
 }
 
-static struct port *add_port(struct ports *ports, const struct address *address)
+static struct port *add_port(struct listeners *listeners, const struct address *address)
 {
     struct port *port = calloc(1, sizeof *port);
     if (!port)
         return NULL;
-    port->ports = ports;
-    port->address = *address;
-    TAILQ_INSERT_TAIL(&ports->all, port, entry);
+    *port = (struct port){.listeners = listeners, .address = *address};
+    listeners->count++;
+    TAILQ_INSERT_TAIL(&listeners->all, port, entry);
     return port;
 }
 
 static void remove_port(struct port *port)
 {
-    TAILQ_REMOVE(&port->ports->all, port, entry);
+    TAILQ_REMOVE(&port->listeners->all, port, entry);
+    port->listeners->count--;
     listener_free(port->listener);
     free(port);
 }
 
-void ports_inherit(struct ports *ports, struct inherited *inherited, size_t count)
+void listeners_inherit(struct listeners *listeners, struct inherited *inherited, size_t count)
 {
     for (struct inherited *each = inherited; each < inherited + count; each++) {
         struct address address;
         struct port *port;
-        if (!socket_listening_address(each->fd, &address) || !(port = add_port(ports, &address)))
+        if (!socket_listening_address(each->fd, &address) ||
+            !(port = add_port(listeners, &address)))
             continue;
         if (strncmp(each->name, STORE_PREFIX, strlen(STORE_PREFIX)) != 0)
             text_copy(port->activated, sizeof port->activated,
@@ -123,7 +126,8 @@ void ports_inherit(struct ports *ports, struct inherited *inherited, size_t coun
     }
 }
 
-static bool explain(const struct port *port, const char *pool, int cause, struct error *error)
+static bool explain_bind_error(const struct port *port, const char *pool, int cause,
+                               struct error *error)
 {
     struct address_text address = address_format(&port->address);
     if (!pool[0])
@@ -139,18 +143,18 @@ static bool explain(const struct port *port, const char *pool, int cause, struct
         address.text, port->address.port);
 }
 
-/* Gives up the ports that are claimed, and tries for those that we lack. */
-static void reconcile(void *owner)
+/* Closes the ports that a static pod claims, and tries to bind those that we lack. */
+static void retry_binding(void *owner)
 {
-    struct ports *ports = owner;
+    struct listeners *listeners = owner;
     struct port *port;
-    TAILQ_FOREACH (port, &ports->all, entry) {
+    TAILQ_FOREACH (port, &listeners->all, entry) {
         const char *subject = port->pool[0] ? port->pool : "admin endpoint";
         struct error error;
-        int cause;
+        port->failure = 0;
         if (!port->configured)
             continue;
-        const char *manifest = static_pods_find(&ports->claims, &port->address);
+        const char *manifest = static_pods_find(&listeners->static_pods, &port->address);
         if (manifest) {
             error_set(
                 &error,
@@ -159,9 +163,9 @@ static void reconcile(void *owner)
                 "--bind-address=NODE-IP",
                 port->address.port, manifest, address_format(&port->address).text);
             close_port(port);
-        } else if (!port->listener && (cause = open_port(port))) {
-            explain(port, port->pool, cause, &error);
-            timer_expedite(&ports->retry, clock_now() + RETRY);
+        } else if (!port->listener && (port->failure = open_port(port))) {
+            explain_bind_error(port, port->pool, port->failure, &error);
+            timer_expedite(&listeners->retry, clock_now() + RETRY);
         }
         if (log_error_change(&port->last_error, port->pool[0] ? LOG_ERR : LOG_WARNING, subject,
                              port->listener ? NULL : error.text) &&
@@ -173,65 +177,63 @@ static void reconcile(void *owner)
 /* A socket unit's socket goes to the pool that it is named for, or else to the apiservers. */
 static const char *pool_for_activated(const struct config *config, const char *name)
 {
-    for (size_t i = 0; i < config->pool_count; i++)
-        if (strcmp(config->pools[i].name, name) == 0)
-            return config->pools[i].name;
-    return strcmp(name, "admin") == 0 ? "" : config->pools[0].name;
+    const struct pool_config *pool = config_find_pool(config, name);
+    return pool ? pool->name : strcmp(name, "admin") == 0 ? "" : config->pools[0].name;
 }
 
-static bool want(struct ports *ports, const struct address *address, const char *pool)
+static bool want(struct listeners *listeners, const struct address *address, const char *pool)
 {
     struct port *port;
-    TAILQ_FOREACH (port, &ports->all, entry)
+    TAILQ_FOREACH (port, &listeners->all, entry)
         if (address_equal(&port->address, address) ||
             (port->activated[0] && address_is_wildcard(&port->address) &&
              port->address.port == address->port))
             break;
-    if (!port && !(port = add_port(ports, address)))
+    if (!port && !(port = add_port(listeners, address)))
         return false;
     port->wanted_by = pool;
     return true;
 }
 
-static bool mark_wanted(struct ports *ports, const struct config *config)
+static bool mark_wanted(struct listeners *listeners, const struct config *config)
 {
-    bool good = config->admin.family == AF_UNSPEC || want(ports, &config->admin, "");
+    bool good = config->admin.family == AF_UNSPEC || want(listeners, &config->admin, "");
     for (size_t i = 1; i < config->pool_count; i++)
         for (size_t j = 0; j < config->pools[i].listen_count; j++)
-            good &= want(ports, &config->pools[i].listen[j], config->pools[i].name);
+            good &= want(listeners, &config->pools[i].listen[j], config->pools[i].name);
 
     const struct pool_config *first = &config->pools[0];
     bool activated = false;
     struct port *port;
-    TAILQ_FOREACH (port, &ports->all, entry) {
+    TAILQ_FOREACH (port, &listeners->all, entry) {
         if (!port->activated[0] || port->wanted_by)
             continue;
         port->wanted_by = pool_for_activated(config, port->activated);
         activated |= port->wanted_by == first->name;
     }
     for (size_t j = 0; j < first->listen_count && !(activated && first->listen_is_default); j++)
-        good &= want(ports, &first->listen[j], first->name);
+        good &= want(listeners, &first->listen[j], first->name);
     return good;
 }
 
-static bool open_new(struct port *port, const struct static_pods *claims, struct error *error)
+static bool open_new(struct port *port, const struct static_pods *static_pods, struct error *error)
 {
     if (port->listener || port->configured || !port->wanted_by || !port->wanted_by[0] ||
-        static_pods_find(claims, &port->address))
+        static_pods_find(static_pods, &port->address))
         return true;
     int cause = open_port(port);
     if (cause == EADDRINUSE) {
-        /* Going from 127.0.0.1:6443 to 0.0.0.0:6443, say, we are in our own way. */
+        /* Our own old listener may hold the port, as in a change from 127.0.0.1 to 0.0.0.0. */
         struct port *other;
-        TAILQ_FOREACH (other, &port->ports->all, entry)
+        TAILQ_FOREACH (other, &port->listeners->all, entry)
             if (!other->wanted_by && other->address.port == port->address.port)
                 close_port(other);
         cause = open_port(port);
     }
-    return !cause || explain(port, port->wanted_by, cause, error);
+    return !cause || explain_bind_error(port, port->wanted_by, cause, error);
 }
 
-static void conclude(struct port *port, bool commit)
+static void finish_configure(struct port *port, bool commit)
 {
     const char *pool = port->wanted_by;
     port->wanted_by = NULL;
@@ -249,96 +251,89 @@ static void conclude(struct port *port, bool commit)
     }
 }
 
-bool ports_configure(struct ports *ports, const struct config *config, struct error *error)
+bool listeners_configure(struct listeners *listeners, const struct config *config,
+                         struct error *error)
 {
-    struct static_pods claims = ports->claims;
+    struct static_pods static_pods = listeners->static_pods;
     struct port *port, *next;
-    static_pods_read(&claims, config->manifest_dir, NULL);
-    bool good = mark_wanted(ports, config) || error_set(error, "out of memory");
-    TAILQ_FOREACH (port, &ports->all, entry)
-        good = good && open_new(port, &claims, error);
-    for (port = TAILQ_FIRST(&ports->all); port; port = next) {
+    static_pods_read(&static_pods, config->manifest_dir, NULL);
+    bool good = mark_wanted(listeners, config) || error_set(error, "out of memory");
+    TAILQ_FOREACH (port, &listeners->all, entry)
+        good = good && open_new(port, &static_pods, error);
+    for (port = TAILQ_FIRST(&listeners->all); port; port = next) {
         next = TAILQ_NEXT(port, entry);
-        conclude(port, good);
+        finish_configure(port, good);
     }
     if (good)
-        ports->claims = claims;
-    reconcile(ports);
-    ports_resume(ports);
+        listeners->static_pods = static_pods;
+    retry_binding(listeners);
+    listeners_resume(listeners);
     return good;
 }
 
-void ports_refresh(struct ports *ports, const struct config *config, struct watcher *watcher)
+void listeners_refresh(struct listeners *listeners, const struct config *config,
+                       struct watcher *watcher)
 {
-    static_pods_read(&ports->claims, config->manifest_dir, watcher);
-    reconcile(ports);
+    static_pods_read(&listeners->static_pods, config->manifest_dir, watcher);
+    retry_binding(listeners);
 }
 
-void ports_resume(struct ports *ports)
+void listeners_resume(struct listeners *listeners)
 {
     struct port *port;
-    TAILQ_FOREACH (port, &ports->all, entry)
+    TAILQ_FOREACH (port, &listeners->all, entry)
         if (port->listener)
             listener_resume(port->listener);
 }
 
-bool ports_named_by(const struct ports *ports, const struct host *host)
+bool listeners_include(const struct listeners *listeners, const struct host *host)
 {
     const struct port *port;
-    TAILQ_FOREACH (port, &ports->all, entry)
+    TAILQ_FOREACH (port, &listeners->all, entry)
         if (socket_host_reaches(host, &port->address))
             return true;
     return false;
 }
 
-bool ports_reached_by(const struct ports *ports, const struct address *address)
+size_t listeners_count(const struct listeners *listeners)
 {
-    return ports_named_by(ports, &(struct host){.address = *address});
+    return listeners->count;
 }
 
-size_t ports_count(const struct ports *ports)
-{
-    size_t count = 0;
-    const struct port *port;
-    TAILQ_FOREACH (port, &ports->all, entry)
-        count++;
-    return count;
-}
-
-void ports_report(const struct ports *ports, struct pool_report *report)
+void listeners_report(const struct listeners *listeners, struct pool_report *report)
 {
     const struct port *port;
-    TAILQ_FOREACH (port, &ports->all, entry) {
+    TAILQ_FOREACH (port, &listeners->all, entry) {
         if (strcmp(port->pool, report->name) != 0)
             continue;
         if (!port->listener)
             report->listen_error = port->last_error.text;
         if (report->listen_count < CONFIG_MAX_LISTENERS)
-            report->listen[report->listen_count++] = port->address;
+            report->listen[report->listen_count++] =
+                (struct listener_report){port->address, port->failure};
     }
 }
 
-struct ports *ports_new(struct loop *loop, const struct ports_handlers *handlers, void *owner)
+struct listeners *listeners_new(struct loop *loop, const struct listeners_handlers *handlers,
+                                void *owner)
 {
-    struct ports *ports = calloc(1, sizeof *ports);
-    if (!ports)
+    struct listeners *listeners = calloc(1, sizeof *listeners);
+    if (!listeners)
         return NULL;
-    ports->loop = loop;
-    ports->handlers = handlers;
-    ports->owner = owner;
-    TAILQ_INIT(&ports->all);
-    timer_init(&ports->retry, loop, reconcile, ports);
-    return ports;
+    *listeners = (struct listeners){.loop = loop, .handlers = handlers, .owner = owner};
+    TAILQ_INIT(&listeners->all);
+    timer_init(&listeners->retry, loop, retry_binding, listeners);
+    return listeners;
 }
 
-void ports_free(struct ports *ports)
+void listeners_free(struct listeners *listeners)
 {
-    if (!ports)
+    if (!listeners)
         return;
-    for (struct port *port = TAILQ_FIRST(&ports->all), *next; port; port = next) {
+    for (struct port *port = TAILQ_FIRST(&listeners->all), *next; port; port = next) {
         next = TAILQ_NEXT(port, entry);
         remove_port(port);
     }
-    timer_set(&ports->retry, NEVER);
-    free(ports);
+    timer_set(&listeners->retry, NEVER);
+    free(listeners);
 }

@@ -8,31 +8,34 @@
 #include "os/systemd.h"
 
 /* `pool` is a pool's name, or "" for the admin endpoint. */
-struct ports_handlers {
+struct listeners_handlers {
     bool (*has_room)(const char *pool, void *owner);
     void (*accepted)(const char *pool, int fd, void *owner);
 };
 
-struct ports *ports_new(struct loop *loop, const struct ports_handlers *handlers, void *owner);
+struct listeners *listeners_new(struct loop *loop, const struct listeners_handlers *handlers,
+                                void *owner);
 /* Leaves the stored copies listening. */
-void ports_free(struct ports *ports);
-/* Takes the listening sockets among these, before the first ports_configure(). */
-void ports_inherit(struct ports *ports, struct inherited *inherited, size_t count);
+void listeners_free(struct listeners *listeners);
+/* Takes the listening sockets among these, before the first listeners_configure(). */
+void listeners_inherit(struct listeners *listeners, struct inherited *inherited, size_t count);
 
-/* All or nothing, but that the admin port may be taken, and that a port which a local apiserver
- * claims is left to it. Those are taken up when they come free. */
-bool ports_configure(struct ports *ports, const struct config *config, struct error *error);
+/* All or nothing, with two exceptions that are bound once they come free: an admin port that is in
+ * use, and a port that a local apiserver's static pod claims. */
+bool listeners_configure(struct listeners *listeners, const struct config *config,
+                         struct error *error);
 /* Looks at the static-pod manifests again. */
-void ports_refresh(struct ports *ports, const struct config *config, struct watcher *watcher);
+void listeners_refresh(struct listeners *listeners, const struct config *config,
+                       struct watcher *watcher);
 /* Accepts again, after a handler said that there was no room. */
-void ports_resume(struct ports *ports);
+void listeners_resume(struct listeners *listeners);
 
-/* Whether a dial to there would come back to us. */
-bool ports_reached_by(const struct ports *ports, const struct address *address);
-bool ports_named_by(const struct ports *ports, const struct host *host);
+/* Whether a dial to `host` would reach one of these listeners. */
 
-size_t ports_count(const struct ports *ports);
+bool listeners_include(const struct listeners *listeners, const struct host *host);
+
+size_t listeners_count(const struct listeners *listeners);
 /* Fills in the listeners of the pool that `report` names. */
-void ports_report(const struct ports *ports, struct pool_report *report);
+void listeners_report(const struct listeners *listeners, struct pool_report *report);
 
 #endif

@@ -3,17 +3,17 @@
 #ifndef APILB_DAEMON_RESTART_H
 #define APILB_DAEMON_RESTART_H
 
-#include "daemon/pools.h"
+#include "daemon/pool_table.h"
 #include "format/handover.h"
 #include "os/systemd.h"
 
 /* On an orderly exit. After a crash the unsent bytes are gone, so no stream can be resumed. */
-void restart_hand_over(struct pools *pools);
+void restart_hand_over(struct pool_table *pools);
 
 /* Reads the record, and destroys it so that it can never be used twice. */
 void restart_read_record(struct inherited *inherited, size_t count, struct handover *record);
-/* Resumes what the record tells of, and resets every inherited descriptor that is left. */
-void restart_take_over(struct pools *pools, struct inherited *inherited, size_t count,
+/* Resumes what the record describes, and resets every inherited descriptor that is left. */
+void restart_take_over(struct pool_table *pools, struct inherited *inherited, size_t count,
                        struct handover *record);
 
 #endif

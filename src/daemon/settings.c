@@ -2,8 +2,6 @@
 #include "os/file.h"
 #include "os/log.h"
 
-#include <string.h>
-
 #define LAST_GOOD_NAME "last-good.yaml"
 
 static struct config *parse(struct flags flags, const struct buffer *text, struct error *error)
@@ -30,29 +28,28 @@ struct config *settings_load(struct flags flags, struct buffer *text, struct err
     return config;
 }
 
-/* The copy must be found when the file is broken, so the file's own `state-dir` can't say where it
- * is. Returns the configuration of the flags alone, which does. */
+/* The copy is needed when the file is broken, so only the flags can give its `state-dir`. Returns
+ * the configuration of the flags alone. */
 static struct config *read_last_good(struct flags flags, struct buffer *text)
 {
     struct error ignored;
-    struct config *bare = parse(flags, &(struct buffer){0}, &ignored);
-    if (bare)
-        file_read(path_join(bare->state_dir, LAST_GOOD_NAME).text, CONFIG_MAX_BYTES, text,
+    struct config *from_flags = parse(flags, &(struct buffer){0}, &ignored);
+    if (from_flags)
+        file_read(path_join(from_flags->state_dir, LAST_GOOD_NAME).text, CONFIG_MAX_BYTES, text,
                   &ignored);
-    return bare;
+    return from_flags;
 }
 
 void settings_keep_as_last_good(struct flags flags, const struct buffer *text)
 {
     struct buffer kept = {0};
     struct error error;
-    struct config *bare = read_last_good(flags, &kept);
-    bool same = kept.data && kept.length == text->length &&
-                (!text->length || memcmp(kept.data, text->data, text->length) == 0);
-    if (bare && !same &&
-        !file_replace(bare->state_dir, LAST_GOOD_NAME, text->data, text->length, &error))
+    struct config *from_flags = read_last_good(flags, &kept);
+    bool same = kept.data && buffer_equal(&kept, text);
+    if (from_flags && !same &&
+        !file_replace(from_flags->state_dir, LAST_GOOD_NAME, text->data, text->length, &error))
         log_warning("can't keep a copy of the configuration to fall back on: %s", error.text);
-    config_free(bare);
+    config_free(from_flags);
     buffer_clear(&kept);
 }
 

@@ -5,52 +5,51 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <string.h>
 
 #define MAX_MANIFESTS 128
 
 /* Returns false if the file may hold a claim that we couldn't see. */
-static bool read_manifest(struct static_pods *claims, const char *path, struct watcher *watcher)
+static bool read_manifest(struct static_pods *pods, const char *path, struct watcher *watcher)
 {
     struct buffer text = {0};
     struct error error;
     enum file_result result = watcher_read(watcher, path, CONFIG_MAX_BYTES, &text, &error);
-    if (result == FILE_READ && claims->count < STATIC_PODS_MAX &&
-        manifest_apiserver_address(text.data, text.length, &claims->items[claims->count].address))
-        text_copy(claims->items[claims->count++].manifest, sizeof claims->items->manifest, path);
+    if (result == FILE_READ && pods->count < STATIC_PODS_MAX &&
+        manifest_apiserver_address(text.data, text.length, &pods->items[pods->count].address))
+        text_copy(pods->items[pods->count++].manifest, sizeof pods->items->manifest, path);
     buffer_clear(&text);
     return result != FILE_FAILED;
 }
 
-void static_pods_read(struct static_pods *claims, const char *directory, struct watcher *watcher)
+void static_pods_read(struct static_pods *pods, const char *directory, struct watcher *watcher)
 {
     struct static_pods found = {0};
-    bool sure = true;
+    bool complete = true;
     if (directory) {
         watcher_add(watcher, directory);
         DIR *stream = opendir(directory);
         const struct dirent *file;
-        sure = stream || errno == ENOENT || errno == ENOTDIR;
+        complete = stream || errno == ENOENT || errno == ENOTDIR;
         /* kubelet reads every file there, whatever its ending, unless it is hidden. */
         for (int seen = 0; stream && seen < MAX_MANIFESTS && (file = readdir(stream)); seen++)
             if (file->d_name[0] != '.' && file->d_type != DT_DIR)
-                sure &= read_manifest(&found, path_join(directory, file->d_name).text, watcher);
+                complete &= read_manifest(&found, path_join(directory, file->d_name).text, watcher);
         if (stream)
             closedir(stream);
     }
-    if (sure || found.count)
-        *claims = found;
+    if (complete || found.count)
+        *pods = found;
 }
 
-const char *static_pods_find(const struct static_pods *claims, const struct address *address)
+const char *static_pods_find(const struct static_pods *pods, const struct address *address)
 {
-    for (size_t i = 0; i < claims->count; i++) {
-        const struct address *claim = &claims->items[i].address;
+    for (size_t i = 0; i < pods->count; i++) {
+        const struct address *claim = &pods->items[i].address;
         /* Go listens on both families when it is given either wildcard. */
         bool overlaps = address_is_wildcard(claim) || address_equal(claim, address) ||
                         (address_is_wildcard(address) && address->family == claim->family);
         if (claim->port == address->port && overlaps)
-            return claims->items[i].manifest;
+            return pods->items[i].manifest;
     }
     return NULL;
 }

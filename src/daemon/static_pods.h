@@ -16,9 +16,9 @@ struct static_pods {
     } items[STATIC_PODS_MAX];
 };
 
-/* `directory` and `watcher` may be NULL. If something can't be read, the old claims stay. */
-void static_pods_read(struct static_pods *claims, const char *directory, struct watcher *watcher);
+/* `directory` and `watcher` may be NULL. If something can't be read, the old entries stay. */
+void static_pods_read(struct static_pods *pods, const char *directory, struct watcher *watcher);
 /* The manifest that a listener on `address` would be in the way of, or NULL. */
-const char *static_pods_find(const struct static_pods *claims, const struct address *address);
+const char *static_pods_find(const struct static_pods *pods, const struct address *address);
 
 #endif

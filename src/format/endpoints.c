@@ -20,17 +20,6 @@ struct slices {
     struct slice *items[ENDPOINTS_MAX_SLICES];
 };
 
-bool address_set_add(struct address_set *set, const struct address *address)
-{
-    for (size_t i = 0; i < set->count; i++)
-        if (address_equal(&set->items[i], address))
-            return true;
-    if (set->count == POOL_MAX_SERVERS)
-        return false;
-    set->items[set->count++] = *address;
-    return true;
-}
-
 static bool too_many(struct error *error)
 {
     return error_set(error, "the list is over the limit of %d servers", POOL_MAX_SERVERS);

@@ -5,17 +5,9 @@
 #ifndef APILB_FORMAT_ENDPOINTS_H
 #define APILB_FORMAT_ENDPOINTS_H
 
-#include "policy/rules.h"
+#include "policy/members.h"
 
 #define ENDPOINTS_MAX_SLICES 64
-
-struct address_set {
-    size_t count;
-    struct address items[POOL_MAX_SERVERS];
-};
-
-/* Does nothing for a duplicate. Returns false if the set is full. */
-bool address_set_add(struct address_set *set, const struct address *address);
 
 bool endpoints_parse(const char *text, size_t length, const char *port, struct address_set *set,
                      struct error *error);

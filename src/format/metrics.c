@@ -2,24 +2,22 @@
 
 #include <stdio.h>
 
-struct family {
-    const char *name, *type, *help;
-};
-
 /* Writes samples of one family. `labels` holds those of the current pool or server. */
 struct writer {
     struct buffer *out;
     const struct report *report;
     const char *name;
+    const struct pool_report *pool;
+    const struct server *server;
     struct buffer labels;
 };
 
-static void begin(struct writer *writer, struct family family)
+static void begin(struct writer *writer, const char *name, const char *type, const char *help)
 {
-    writer->name = family.name;
+    writer->name = name;
+    writer->pool = NULL;
     buffer_clear(&writer->labels);
-    buffer_printf(writer->out, "# HELP apilb_%s %s\n# TYPE apilb_%s %s\n", family.name, family.help,
-                  family.name, family.type);
+    buffer_printf(writer->out, "# HELP apilb_%s %s\n# TYPE apilb_%s %s\n", name, help, name, type);
 }
 
 static void add_label(struct buffer *labels, const char *name, const char *value)
@@ -72,198 +70,114 @@ static void sample_histogram(struct writer *writer, const struct histogram *hist
     sample_with(writer, "_count", NULL, NULL, (double)count);
 }
 
-enum server_metric {
-    SERVER_STATE,
-    SERVER_CONNECTIONS,
-    SERVER_CONNECTIONS_TOTAL,
-    SERVER_SENT,
-    SERVER_RECEIVED,
-    SERVER_DIAL_FAILURES,
-    SERVER_EVICTIONS,
-    SERVER_DIALS,
-    SERVER_PROBES,
-};
-
-/* clang-format off */
-static const struct family server_families[] = {
-    [SERVER_STATE] = {"server_state", "gauge", "1 for the server's health state, 0 for the others."},
-    [SERVER_CONNECTIONS] = {"server_connections", "gauge", "Open connections to the server."},
-    [SERVER_CONNECTIONS_TOTAL] = {"server_connections_total", "counter", "Clients given to the server."},
-    [SERVER_SENT] = {"server_sent_bytes_total", "counter", "Bytes relayed to the server."},
-    [SERVER_RECEIVED] = {"server_received_bytes_total", "counter", "Bytes relayed from the server."},
-    [SERVER_DIAL_FAILURES] = {"server_dial_failures_total", "counter", "Dials that ended in an error."},
-    [SERVER_EVICTIONS] = {"server_evictions_total", "counter", "Times that all its connections were closed, as dead or drained."},
-    [SERVER_DIALS] = {"server_dial_duration_seconds", "histogram", "Time to connect for a client."},
-    [SERVER_PROBES] = {"server_probe_duration_seconds", "histogram", "Time to answer a probe."},
-};
-/* clang-format on */
-
-static void sample_server(struct writer *writer, enum server_metric metric,
-                          const struct server *server)
-{
-    const struct server_counts *counts = &server->counts;
-    switch (metric) {
-    case SERVER_STATE:
-        for (enum state state = 0; state < STATE_COUNT; state++)
-            sample_with(writer, "", "state", state_name(state), state == server->health.state);
-        break;
-    case SERVER_CONNECTIONS:
-        sample(writer, server_connections(server));
-        break;
-    case SERVER_CONNECTIONS_TOTAL:
-        sample(writer, (double)counts->connections);
-        break;
-    case SERVER_SENT:
-        sample(writer, (double)counts->sent);
-        break;
-    case SERVER_RECEIVED:
-        sample(writer, (double)counts->received);
-        break;
-    case SERVER_DIAL_FAILURES:
-        sample(writer, (double)counts->dial_failures);
-        break;
-    case SERVER_EVICTIONS:
-        sample(writer, (double)counts->evictions);
-        break;
-    case SERVER_DIALS:
-        sample_histogram(writer, &counts->dials);
-        break;
-    case SERVER_PROBES:
-        sample_histogram(writer, &counts->probes);
-        break;
-    }
-}
-
-enum pool_metric {
-    POOL_EXPECTED,
-    POOL_USABLE,
-    POOL_CONNECTED,
-    POOL_WAITING,
-    POOL_REDIALS,
-    POOL_FAILED_CLIENTS,
-    POOL_CLOSED,
-    POOL_LISTENING,
-    POOL_DISCOVERY_AGE,
-    POOL_DISCOVERY_FAILING,
-};
-
-/* clang-format off */
-static const struct family pool_families[] = {
-    [POOL_EXPECTED] = {"servers_expected", "gauge", "Servers that there should be, by `expect`."},
-    [POOL_USABLE] = {"servers_usable", "gauge", "Listed servers that lately gave a good answer."},
-    [POOL_CONNECTED] = {"servers_connected", "gauge", "Servers that carry a connection from this node."},
-    [POOL_WAITING] = {"waiting_clients", "gauge", "Clients that are waiting for a server."},
-    [POOL_REDIALS] = {"redials_total", "counter", "Dials beyond the first for a client."},
-    [POOL_FAILED_CLIENTS] = {"failed_clients_total", "counter", "Clients for whom no server was found in time."},
-    [POOL_CLOSED] = {"closed_connections_total", "counter", "Connections that apilb itself closed."},
-    [POOL_LISTENING] = {"listening", "gauge", "1 if the pool holds all its listeners."},
-    [POOL_DISCOVERY_AGE] = {"discovery_age_seconds", "gauge", "Time since the cluster last confirmed the list, or else since the start."},
-    [POOL_DISCOVERY_FAILING] = {"discovery_failing", "gauge", "1 if discovery has an error."},
-};
-/* clang-format on */
-
 static bool is_fine(const char *error)
 {
     return !error || !error[0];
 }
 
-static void sample_pool(struct writer *writer, enum pool_metric metric,
-                        const struct pool_report *report)
-{
-    const struct pool_counts *counts = &report->pool->counts;
-    switch (metric) {
-    case POOL_EXPECTED:
-        if (report->expects)
-            sample(writer, report->expected);
-        break;
-    case POOL_USABLE:
-        sample(writer, pool_count_usable(report->pool));
-        break;
-    case POOL_CONNECTED:
-        sample(writer, report_connected(report->pool));
-        break;
-    case POOL_WAITING:
-        sample(writer, report->waiting);
-        break;
-    case POOL_REDIALS:
-        sample(writer, (double)counts->redials);
-        break;
-    case POOL_FAILED_CLIENTS:
-        sample(writer, (double)counts->failed_clients);
-        break;
-    case POOL_CLOSED:
-        for (enum close_reason close_reason = 0; close_reason < CLOSE_REASON_COUNT; close_reason++)
-            sample_with(writer, "", "reason", close_reason_name(close_reason),
-                        (double)counts->closed[close_reason]);
-        break;
-    case POOL_LISTENING:
-        sample(writer, is_fine(report->listen_error));
-        break;
-    case POOL_DISCOVERY_AGE:
-        if (report->mode != DISCOVERY_OFF)
-            sample(writer, seconds(writer->report->now -
-                                   MAX(report->discovered_at, writer->report->started_at)));
-        break;
-    case POOL_DISCOVERY_FAILING:
-        if (report->mode != DISCOVERY_OFF)
-            sample(writer, !is_fine(report->discovery_error));
-        break;
-    }
-}
-
-static void write_daemon(struct writer *writer)
+/* These two step through the pools, or every pool's servers, and set the labels of each. */
+static bool next_pool(struct writer *writer)
 {
     const struct report *report = writer->report;
-    begin(writer, (struct family){"build_info", "gauge", "The version of apilb."});
-    sample_with(writer, "", "version", PACKAGE_VERSION, 1);
-    begin(writer, (struct family){"start_time_seconds", "gauge", "When this process started."});
-    sample(writer, (double)report->start_time);
-    begin(writer, (struct family){
-                      "config_last_reload_successful", "gauge",
-                      "0 while an older configuration is in force, the current one being broken."});
-    sample(writer, is_fine(report->config_error));
-    begin(writer, (struct family){"config_reloads_total", "counter", "Reloads, by result."});
-    sample_with(writer, "", "result", "success", (double)report->reloads);
-    sample_with(writer, "", "result", "failure", (double)report->failed_reloads);
-    begin(writer, (struct family){"credential_expiry_timestamp_seconds", "gauge",
-                                  "When the client certificate or the CA expires."});
-    if (report->client_expiry)
-        sample_with(writer, "", "kind", "client", (double)report->client_expiry);
-    if (report->ca_expiry)
-        sample_with(writer, "", "kind", "ca", (double)report->ca_expiry);
-    begin(writer,
-          (struct family){"log_dropped_lines_total", "counter",
-                          "Log lines that were over the rate limit, or could not be written."});
-    sample(writer, (double)report->dropped_log_lines);
+    writer->pool = writer->pool ? writer->pool + 1 : report->pools;
+    if (writer->pool == report->pools + report->pool_count)
+        return false;
+    buffer_clear(&writer->labels);
+    add_label(&writer->labels, "pool", writer->pool->name);
+    return true;
 }
 
-static void label_pool(struct writer *writer, const struct pool_report *pool)
+static bool next_server(struct writer *writer)
 {
+    writer->server = writer->server ? TAILQ_NEXT(writer->server, entry) : NULL;
+    while (!writer->server && next_pool(writer))
+        writer->server = TAILQ_FIRST(&writer->pool->pool->servers);
+    if (!writer->server)
+        return false;
     buffer_clear(&writer->labels);
-    add_label(&writer->labels, "pool", pool->name);
+    add_label(&writer->labels, "pool", writer->pool->name);
+    add_label(&writer->labels, "server", server_label(writer->server).text);
+    return true;
 }
+
+/* clang-format off */
+static void write_daemon(struct writer *w, const struct report *report)
+{
+    begin(w, "build_info", "gauge", "The version of apilb.");
+    sample_with(w, "", "version", PACKAGE_VERSION, 1);
+    begin(w, "start_time_seconds", "gauge", "When this process started.");
+    sample(w, (double)report->start_time);
+    begin(w, "config_last_reload_successful", "gauge", "0 while an older configuration is in force, the current one being broken.");
+    sample(w, is_fine(report->config_error));
+    begin(w, "config_reloads_total", "counter", "Reloads, by result.");
+    sample_with(w, "", "result", "success", (double)report->reloads);
+    sample_with(w, "", "result", "failure", (double)report->failed_reloads);
+    begin(w, "credential_expiry_timestamp_seconds", "gauge", "When the client certificate or the CA expires.");
+    if (report->client_expiry)
+        sample_with(w, "", "kind", "client", (double)report->client_expiry);
+    if (report->ca_expiry)
+        sample_with(w, "", "kind", "ca", (double)report->ca_expiry);
+    begin(w, "log_dropped_lines_total", "counter", "Log lines that were over the rate limit, or could not be written.");
+    sample(w, (double)report->dropped_log_lines);
+}
+
+static void write_pools(struct writer *w, const struct report *report)
+{
+    for (begin(w, "servers_expected", "gauge", "Servers that there should be, by `expect`."); next_pool(w);)
+        if (w->pool->expects)
+            sample(w, w->pool->expected);
+    for (begin(w, "servers_usable", "gauge", "Listed servers that lately gave a good answer."); next_pool(w);)
+        sample(w, pool_count_usable(w->pool->pool));
+    for (begin(w, "servers_connected", "gauge", "Servers that carry a connection from this node."); next_pool(w);)
+        sample(w, report_connected(w->pool->pool));
+    for (begin(w, "waiting_clients", "gauge", "Clients that are waiting for a server."); next_pool(w);)
+        sample(w, w->pool->waiting);
+    for (begin(w, "redials_total", "counter", "Dials beyond the first for a client."); next_pool(w);)
+        sample(w, (double)w->pool->pool->counts.redials);
+    for (begin(w, "failed_clients_total", "counter", "Clients for whom no server was found in time."); next_pool(w);)
+        sample(w, (double)w->pool->pool->counts.failed_clients);
+    for (begin(w, "closed_connections_total", "counter", "Connections that apilb itself closed."); next_pool(w);)
+        for (enum close_reason why = 0; why < CLOSE_REASON_COUNT; why++)
+            sample_with(w, "", "reason", close_reason_name(why), (double)w->pool->pool->counts.closed[why]);
+    for (begin(w, "listening", "gauge", "1 if the pool holds all its listeners."); next_pool(w);)
+        sample(w, is_fine(w->pool->listen_error));
+    for (begin(w, "discovery_age_seconds", "gauge", "Time since the cluster last confirmed the list, or else since the start."); next_pool(w);)
+        if (w->pool->mode != DISCOVERY_OFF)
+            sample(w, seconds(report->now - MAX(w->pool->discovered_at, report->started_at)));
+    for (begin(w, "discovery_failing", "gauge", "1 if discovery has an error."); next_pool(w);)
+        if (w->pool->mode != DISCOVERY_OFF)
+            sample(w, !is_fine(w->pool->discovery_error));
+}
+
+static void write_servers(struct writer *w)
+{
+    for (begin(w, "server_state", "gauge", "1 for the server's health state, 0 for the others."); next_server(w);)
+        for (enum state state = 0; state < STATE_COUNT; state++)
+            sample_with(w, "", "state", state_name(state), state == w->server->health.state);
+    for (begin(w, "server_connections", "gauge", "Open connections to the server."); next_server(w);)
+        sample(w, server_connections(w->server));
+    for (begin(w, "server_connections_total", "counter", "Clients given to the server."); next_server(w);)
+        sample(w, (double)w->server->counts.connections);
+    for (begin(w, "server_sent_bytes_total", "counter", "Bytes relayed to the server."); next_server(w);)
+        sample(w, (double)w->server->counts.sent);
+    for (begin(w, "server_received_bytes_total", "counter", "Bytes relayed from the server."); next_server(w);)
+        sample(w, (double)w->server->counts.received);
+    for (begin(w, "server_dial_failures_total", "counter", "Dials that ended in an error."); next_server(w);)
+        sample(w, (double)w->server->counts.dial_failures);
+    for (begin(w, "server_evictions_total", "counter", "Times that all its connections were closed, as dead or drained."); next_server(w);)
+        sample(w, (double)w->server->counts.evictions);
+    for (begin(w, "server_dial_duration_seconds", "histogram", "Time to connect for a client."); next_server(w);)
+        sample_histogram(w, &w->server->counts.dials);
+    for (begin(w, "server_probe_duration_seconds", "histogram", "Time to answer a probe."); next_server(w);)
+        sample_histogram(w, &w->server->counts.probes);
+}
+/* clang-format on */
 
 void report_metrics(const struct report *report, struct buffer *out)
 {
     struct writer writer = {.out = out, .report = report};
-    const struct pool_report *pool, *end = report->pools + report->pool_count;
-    const struct server *server;
-    write_daemon(&writer);
-    for (enum pool_metric metric = 0; metric < COUNT(pool_families); metric++) {
-        begin(&writer, pool_families[metric]);
-        for (pool = report->pools; pool < end; pool++) {
-            label_pool(&writer, pool);
-            sample_pool(&writer, metric, pool);
-        }
-    }
-    for (enum server_metric metric = 0; metric < COUNT(server_families); metric++) {
-        begin(&writer, server_families[metric]);
-        for (pool = report->pools; pool < end; pool++)
-            POOL_FOREACH (server, pool->pool) {
-                label_pool(&writer, pool);
-                add_label(&writer.labels, "server", server_label(server).text);
-                sample_server(&writer, metric, server);
-            }
-    }
+    write_daemon(&writer, report);
+    write_pools(&writer, report);
+    write_servers(&writer);
     buffer_clear(&writer.labels);
 }

@@ -1,27 +1,27 @@
-/* What the daemon knows at one moment, and the two forms in which it tells. All is borrowed. An
+/* What the daemon knows at one moment, and its two output formats. Pointers are borrowed. An
  * error that is NULL or empty is no error. */
 #ifndef APILB_FORMAT_REPORT_H
 #define APILB_FORMAT_REPORT_H
 
 #include "config/config.h"
-#include "policy/pool.h"
+#include "policy/discovery.h"
 
-enum discovery_mode {
-    DISCOVERY_OFF,
-    DISCOVERY_WAITING,
-    DISCOVERY_POLL,
-    DISCOVERY_WATCH,
+struct listener_report {
+    struct address address;
+    int failure; /* an errno, if it can't be bound */
 };
 
 struct pool_report {
     const char *name;
     const struct pool *pool;
-    struct address listen[CONFIG_MAX_LISTENERS];
+    struct listener_report listen[CONFIG_MAX_LISTENERS];
     size_t listen_count;
     const char *listen_error, *seed_error, *discovery_error, *expect_error;
+    int discovery_status, expect_status; /* of the HTTP replies behind those errors, or 0 */
     enum discovery_mode mode;
     usec discovered_at; /* 0 if never */
     bool expects;
+    bool awaits_api; /* a first request to the API is yet to end */
     unsigned expected, waiting;
 };
 

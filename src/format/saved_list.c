@@ -28,14 +28,14 @@ static bool parse_server(const char *text, struct address *address, struct error
            (address_can_serve(address) || error_set(error, "%s can't be a server", text));
 }
 
-static bool parse_root(const json_t *root, struct saved_list *state, struct error *error)
+static bool parse_root(const json_t *root, struct saved_list *list, struct error *error)
 {
     int64_t version = json_number_of(root, "version", 1, INT32_MAX, 0);
     if (version != SAVED_LIST_VERSION)
         return error_set(error, "its format is version %d, and this apilb reads version %d",
                          (int)version, SAVED_LIST_VERSION);
-    if (!parse_lines(root, "ca", &state->authorities, error) ||
-        !parse_lines(root, "seeds", &state->seeds, error))
+    if (!parse_lines(root, "ca", &list->authorities, error) ||
+        !parse_lines(root, "seeds", &list->seeds, error))
         return false;
 
     const json_t *servers = json_object_get(root, "servers"), *item;
@@ -48,10 +48,10 @@ static bool parse_root(const json_t *root, struct saved_list *state, struct erro
         struct address address;
         if (!parse_server(json_string_value(item), &address, error))
             return false;
-        address_set_add(&state->servers, &address);
+        address_set_add(&list->servers, &address);
     }
     json_array_foreach (formers, i, item) {
-        struct former *former = &state->former[state->former_count++];
+        struct former *former = &list->former[list->former_count++];
         former->delisted = json_number_of(item, "delisted", 0, LATEST_TIME, 0);
         if (!parse_server(json_text_of(item, "address"), &former->address, error))
             return false;
@@ -59,14 +59,13 @@ static bool parse_root(const json_t *root, struct saved_list *state, struct erro
     return true;
 }
 
-bool saved_list_parse(const char *text, size_t length, struct saved_list *state,
-                      struct error *error)
+bool saved_list_parse(const char *text, size_t length, struct saved_list *list, struct error *error)
 {
     json_t *root = json_parse_object(text, length, error);
-    bool good = root && parse_root(root, state, error);
+    bool good = root && parse_root(root, list, error);
     json_decref(root);
     if (!good)
-        saved_list_clear(state);
+        saved_list_clear(list);
     return good;
 }
 
@@ -86,37 +85,20 @@ static int compare_addresses(const void *a, const void *b)
     return address_compare(a, b);
 }
 
-void saved_list_print(struct saved_list *state, struct buffer *out)
+void saved_list_print(struct saved_list *list, struct buffer *out)
 {
     json_t *servers = json_array(), *formers = json_array();
-    qsort(state->servers.items, state->servers.count, sizeof(struct address), compare_addresses);
-    qsort(state->former, state->former_count, sizeof(struct former), compare_addresses);
-    for (size_t i = 0; i < state->servers.count; i++)
-        servers = json_push(servers, json_string(address_format(&state->servers.items[i]).text));
-    for (size_t i = 0; i < state->former_count; i++)
+    qsort(list->servers.items, list->servers.count, sizeof(struct address), compare_addresses);
+    qsort(list->former, list->former_count, sizeof(struct former), compare_addresses);
+    for (size_t i = 0; i < list->servers.count; i++)
+        servers = json_push(servers, json_string(address_format(&list->servers.items[i]).text));
+    for (size_t i = 0; i < list->former_count; i++)
         formers = json_push(formers, json_pack("{ss sI}", "address",
-                                               address_format(&state->former[i].address).text,
-                                               "delisted", (json_int_t)state->former[i].delisted));
+                                               address_format(&list->former[i].address).text,
+                                               "delisted", (json_int_t)list->former[i].delisted));
     json_write(out,
                json_pack("{si so so so so}", "version", SAVED_LIST_VERSION, "ca",
-                         print_lines(&state->authorities), "seeds", print_lines(&state->seeds),
+                         print_lines(&list->authorities), "seeds", print_lines(&list->seeds),
                          "servers", servers, "former", formers),
                JSON_INDENT(2));
-}
-
-void saved_list_clear(struct saved_list *state)
-{
-    buffer_clear(&state->authorities);
-    buffer_clear(&state->seeds);
-    state->servers.count = state->former_count = 0;
-}
-
-bool authorities_overlap(const struct buffer *ours, const struct buffer *authorities)
-{
-    for (size_t at = 0, length; ours->length && at < authorities->length; at += length) {
-        length = strcspn(authorities->data + at, "\n") + 1;
-        if (memmem(ours->data, ours->length, authorities->data + at, length))
-            return true;
-    }
-    return false;
 }

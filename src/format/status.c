@@ -57,18 +57,24 @@ static json_t *describe_server(const struct server *server, usec now)
 
 static json_t *describe_pool(const struct pool_report *report, usec now)
 {
-    json_t *listen = json_array(), *servers = json_array();
+    json_t *listen = json_array(), *failures = json_array(), *servers = json_array();
     const struct server *server;
-    for (size_t i = 0; i < report->listen_count; i++)
-        listen = json_push(listen, json_string(address_format(&report->listen[i]).text));
+    for (size_t i = 0; i < report->listen_count; i++) {
+        struct address_text address = address_format(&report->listen[i].address);
+        listen = json_push(listen, json_string(address.text));
+        if (report->listen[i].failure)
+            failures = json_push(failures, json_pack("{ss si}", "address", address.text, "errno",
+                                                     report->listen[i].failure));
+    }
     POOL_FOREACH (server, report->pool)
         if (server->sources || server_connections(server))
             servers = json_push(servers, describe_server(server, now));
     /* clang-format off */
-    return json_pack("{ss so so ss s{ss so so} so so so si si si so}",
+    return json_pack("{ss so so so ss s{ss so so} so so so si si si so}",
         "name", report->name,
         "listen", listen,
         "listen_error", json_clean_or_null(report->listen_error),
+        "listen_failures", failures,
         "policy", policy_names[report->pool->rules->policy],
         "discovery",
             "mode", mode_names[report->mode],

@@ -4,9 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static void on_event(evutil_socket_t fd, short what, void *argument)
+static void on_event(evutil_socket_t fd UNUSED, short what, void *argument)
 {
-    (void)fd;
     struct channel *channel = argument;
     channel->handler(channel, what, channel->owner);
 }

@@ -2,9 +2,9 @@
 #ifndef APILB_NET_CONNECTOR_H
 #define APILB_NET_CONNECTOR_H
 
+#include "base/failure.h"
 #include "base/host.h"
 #include "net/channel.h"
-#include "net/failure.h"
 
 struct route {
     struct address address; /* the server's, or the proxy's; AF_UNSPEC if that isn't known yet */

@@ -246,9 +246,8 @@ static void advance(struct http_client *client)
     }
 }
 
-static void on_ready(struct channel *channel, short what, void *owner)
+static void on_ready(struct channel *channel UNUSED, short what, void *owner)
 {
-    (void)channel;
     struct http_client *client = owner;
     if (client->phase != PHASE_IDLE) {
         advance(client);
@@ -350,9 +349,7 @@ struct http_client *http_client_new(struct loop *loop, const struct http_handler
     struct http_client *client = calloc(1, sizeof *client);
     if (!client)
         return NULL;
-    client->loop = loop;
-    client->handlers = handlers;
-    client->owner = owner;
+    *client = (struct http_client){.loop = loop, .handlers = handlers, .owner = owner};
     timer_init(&client->timer, loop, on_timer, client);
     return client;
 }

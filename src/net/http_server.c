@@ -1,6 +1,5 @@
 #include "net/http_server.h"
 #include "net/channel.h"
-#include "net/loop.h"
 #include "os/clock.h"
 
 #include <errno.h>
@@ -138,10 +137,8 @@ static bool read_request(struct http_connection *client)
     return prepare_reply(client) && write_reply(client);
 }
 
-static void on_ready(struct channel *channel, short what, void *owner)
+static void on_ready(struct channel *channel UNUSED, short what UNUSED, void *owner)
 {
-    (void)channel;
-    (void)what;
     struct http_connection *client = owner;
     if (!(client->phase == CLIENT_WRITING ? write_reply(client) : read_request(client)))
         close_client(client);

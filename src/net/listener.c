@@ -1,6 +1,5 @@
 #include "net/listener.h"
 #include "net/channel.h"
-#include "net/loop.h"
 #include "os/clock.h"
 #include "os/log.h"
 #include "os/socket.h"
@@ -32,9 +31,8 @@ static void back_off(struct listener *listener, int cause)
 }
 
 /* Accepts one client for each loop iteration: that is fair, and saves a final failing accept(). */
-static void on_readable(struct channel *channel, short what, void *owner)
+static void on_readable(struct channel *channel, short what UNUSED, void *owner)
 {
-    (void)what;
     struct listener *listener = owner;
     if (!listener->handlers->has_room(listener->owner)) {
         channel_want(channel, 0);

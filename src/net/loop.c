@@ -11,6 +11,7 @@
 struct loop {
     struct event_base *events;
     struct heap timers;
+    LIST_HEAD(, tracking_timer) tracking;
     int alarm_fd;
     struct event alarm, sweep;
     usec alarm_at; /* no later than any timer; it may be earlier, if one was put off or cleared */
@@ -28,17 +29,14 @@ static void set_alarm(struct loop *loop, usec at)
 
 /* Goes to the back of this turn's queue. After a pause, a reply that has long been there must be
  * read before its timeout is judged. */
-static void on_alarm(evutil_socket_t fd, short what, void *argument)
+static void on_alarm(evutil_socket_t fd UNUSED, short what, void *argument)
 {
-    (void)fd;
     struct loop *loop = argument;
     event_active(&loop->sweep, what, 1);
 }
 
-static void on_sweep(evutil_socket_t fd, short what, void *argument)
+static void on_sweep(evutil_socket_t fd UNUSED, short what UNUSED, void *argument)
 {
-    (void)fd;
-    (void)what;
     struct loop *loop = argument;
     const struct heap *timers = &loop->timers;
     loop->swept_at = loop->alarm_at = clock_now();
@@ -101,6 +99,14 @@ struct event_base *loop_events(const struct loop *loop)
     return loop->events;
 }
 
+bool loop_run_once(struct loop *loop)
+{
+    struct tracking_timer *each;
+    LIST_FOREACH (each, &loop->tracking, entry)
+        timer_expedite(&each->timer, *each->deadline);
+    return event_base_loop(loop->events, EVLOOP_ONCE) == 0;
+}
+
 void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *), void *owner)
 {
     *timer = (struct timer){.at = NEVER, .fire = fire, .owner = owner, .loop = loop};
@@ -119,4 +125,18 @@ void timer_set(struct timer *timer, usec at)
     heap_add(&loop->timers, &timer->node, MAX(at, loop->swept_at + 1));
     if (timer->node.key < loop->alarm_at)
         set_alarm(loop, timer->node.key);
+}
+
+void tracking_timer_start(struct tracking_timer *timer, struct loop *loop, const usec *deadline,
+                          void (*fire)(void *), void *owner)
+{
+    timer_init(&timer->timer, loop, fire, owner);
+    timer->deadline = deadline;
+    LIST_INSERT_HEAD(&loop->tracking, timer, entry);
+}
+
+void tracking_timer_stop(struct tracking_timer *timer)
+{
+    timer_set(&timer->timer, NEVER);
+    LIST_REMOVE(timer, entry);
 }

@@ -9,13 +9,16 @@
 #include "base/heap.h"
 
 #include <event2/event.h>
+#include <sys/queue.h>
 
 struct loop;
 
-/* It is safe with shared descriptors, and its complaints go to our log. */
+/* It is safe with shared descriptors, and libevent logs through our log. */
 struct loop *loop_new(void);
 void loop_free(struct loop *loop);
 struct event_base *loop_events(const struct loop *loop);
+/* Waits for events, and handles them. Fails only for want of memory. */
+bool loop_run_once(struct loop *loop);
 
 /* A deadline on clock_now(). The owner embeds it, and must clear it before freeing it. */
 struct timer {
@@ -37,5 +40,17 @@ static inline void timer_expedite(struct timer *timer, usec at)
     if (at < timer->at)
         timer_set(timer, at);
 }
+
+/* A timer for a deadline that others move earlier without telling its owner. The loop reads the
+ * deadline before each wait. */
+struct tracking_timer {
+    struct timer timer;
+    const usec *deadline;
+    LIST_ENTRY(tracking_timer) entry;
+};
+
+void tracking_timer_start(struct tracking_timer *timer, struct loop *loop, const usec *deadline,
+                          void (*fire)(void *), void *owner);
+void tracking_timer_stop(struct tracking_timer *timer);
 
 #endif

@@ -270,6 +270,12 @@ void relay_reset(struct relay *relay)
     }
 }
 
+void relay_side_reset(struct relay_side *side)
+{
+    channel_reset(side->channel);
+    buffer_clear(&side->unsent);
+}
+
 bool relay_is_half_closed(const struct relay *relay)
 {
     return relay->flows[SIDE_CLIENT].ended || relay->flows[SIDE_SERVER].ended;

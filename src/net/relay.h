@@ -60,6 +60,7 @@ void relay_start(struct relay *relay, struct relay_hub *hub, struct relay_side s
 void relay_export(struct relay *relay, struct relay_side sides[2]);
 /* Resets both sides. No handler is called. */
 void relay_reset(struct relay *relay);
+void relay_side_reset(struct relay_side *side);
 
 /* A side whose stream has ended is no longer read, so a later error on it must be polled for. */
 bool relay_is_half_closed(const struct relay *relay);

@@ -1,5 +1,4 @@
 #include "net/resolver.h"
-#include "net/loop.h"
 #include "os/clock.h"
 
 #include <ares.h>
@@ -19,7 +18,7 @@ struct lookup {
     struct event *sockets[MAX_SOCKETS];
     struct timer timer;
     usec deadline;
-    bool has_news;
+    bool has_result;
     struct records records[2];
 };
 
@@ -67,40 +66,38 @@ static void take_answer(struct lookup *lookup, int family, int status, struct ar
         take(&lookup->records[0], AF_INET, status, info);
     if (family != AF_INET)
         take(&lookup->records[1], AF_INET6, status, info);
-    lookup->has_news = true;
+    lookup->has_result = true;
     if (info)
         ares_freeaddrinfo(info);
 }
 
-static void on_ipv4(void *argument, int status, int timeouts, struct ares_addrinfo *info)
+static void on_ipv4(void *argument, int status, int timeouts UNUSED, struct ares_addrinfo *info)
 {
-    (void)timeouts;
     take_answer(argument, AF_INET, status, info);
 }
 
-static void on_ipv6(void *argument, int status, int timeouts, struct ares_addrinfo *info)
+static void on_ipv6(void *argument, int status, int timeouts UNUSED, struct ares_addrinfo *info)
 {
-    (void)timeouts;
     take_answer(argument, AF_INET6, status, info);
 }
 
-static void on_hosts(void *argument, int status, int timeouts, struct ares_addrinfo *info)
+static void on_hosts(void *argument, int status, int timeouts UNUSED, struct ares_addrinfo *info)
 {
-    (void)timeouts;
     if (status == ARES_SUCCESS)
         take_answer(argument, AF_UNSPEC, status, info);
     else if (info)
         ares_freeaddrinfo(info);
 }
 
-/* News waits for the timer, since a channel must not be destroyed inside its own callback. */
+/* A result is reported from the timer, since a channel must not be destroyed inside its own
+ * callback. */
 static void schedule(struct lookup *lookup)
 {
     struct timeval space;
     const struct timeval *wait =
         lookup->channel ? ares_timeout(lookup->channel, NULL, &space) : NULL;
     usec at = wait ? clock_now() + wait->tv_sec * SECOND + wait->tv_usec : NEVER;
-    timer_set(&lookup->timer, lookup->has_news ? 0 : MIN(at, lookup->deadline));
+    timer_set(&lookup->timer, lookup->has_result ? 0 : MIN(at, lookup->deadline));
 }
 
 static void on_socket_ready(evutil_socket_t fd, short what, void *argument)
@@ -142,10 +139,10 @@ static void on_timer(void *owner)
     } else if (lookup->channel) {
         ares_process_fd(lookup->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
     }
-    bool has_news = lookup->has_news;
-    lookup->has_news = false;
+    bool has_result = lookup->has_result;
+    lookup->has_result = false;
     schedule(lookup);
-    if (has_news)
+    if (has_result)
         lookup->handler(lookup->records, lookup->owner);
 }
 
@@ -181,9 +178,7 @@ struct lookup *lookup_new(struct loop *loop, const char *name, lookup_handler *h
     struct lookup *lookup = calloc(1, sizeof *lookup);
     if (!lookup)
         return NULL;
-    lookup->loop = loop;
-    lookup->handler = handler;
-    lookup->owner = owner;
+    *lookup = (struct lookup){.loop = loop, .handler = handler, .owner = owner};
     lookup->deadline = clock_now() + ROUND_TIMEOUT;
     timer_init(&lookup->timer, loop, on_timer, lookup);
 
@@ -194,7 +189,7 @@ struct lookup *lookup_new(struct loop *loop, const char *name, lookup_handler *h
         lookup->channel = NULL;
     }
     /* Asked together, a family that failed would look like one with no records. */
-    if (!lookup->has_news && open_channel(lookup, 'b')) {
+    if (!lookup->has_result && open_channel(lookup, 'b')) {
         ask(lookup, name, AF_INET, on_ipv4);
         ask(lookup, name, AF_INET6, on_ipv6);
     }

@@ -3,25 +3,8 @@
 #ifndef APILB_NET_RESOLVER_H
 #define APILB_NET_RESOLVER_H
 
-#include "base/address.h"
-#include "base/duration.h"
-
+#include "base/host.h"
 #include "net/loop.h"
-
-#define RESOLVER_MAX_ADDRESSES 64 /* of each family; the lowest are kept */
-
-struct records {
-    enum {
-        RECORDS_PENDING,
-        RECORDS_FOUND,
-        RECORDS_NONE,
-        RECORDS_FAILED
-    } outcome;
-    const char *reason; /* unless they were found */
-    usec ttl;
-    size_t count;
-    struct address addresses[RESOLVER_MAX_ADDRESSES]; /* sorted, with port 0 */
-};
 
 /* Called with the IPv4 and IPv6 records whenever a family's have come, so that neither waits for
  * the other, and never inside lookup_new(). It may free the lookup. */

@@ -29,34 +29,24 @@ struct tls_session {
 };
 
 /* OpenSSL reports a failed allocation as a bad signature, an internal error or not at all. */
-static bool starved;
+static bool out_of_memory;
 
-static void *note_allocation(void *memory, size_t size)
+static void *on_realloc(void *old, size_t size, const char *file UNUSED, int line UNUSED)
 {
-    starved |= size && !memory;
+    if (!size)
+        free(old);
+    void *memory = size ? realloc(old, size) : NULL;
+    out_of_memory |= size && !memory;
     return memory;
 }
 
 static void *on_malloc(size_t size, const char *file, int line)
 {
-    (void)file;
-    (void)line;
-    return note_allocation(size ? malloc(size) : NULL, size);
+    return on_realloc(NULL, size, file, line);
 }
 
-static void *on_realloc(void *old, size_t size, const char *file, int line)
+static void on_free(void *memory, const char *file UNUSED, int line UNUSED)
 {
-    (void)file;
-    (void)line;
-    if (!size)
-        free(old);
-    return note_allocation(size ? realloc(old, size) : NULL, size);
-}
-
-static void on_free(void *memory, const char *file, int line)
-{
-    (void)file;
-    (void)line;
     free(memory);
 }
 
@@ -64,7 +54,7 @@ static void clear_errors(void)
 {
     ERR_clear_error();
     errno = 0;
-    starved = false;
+    out_of_memory = false;
 }
 
 struct tls *tls_new(void)
@@ -95,10 +85,8 @@ void tls_free(struct tls *tls)
 }
 
 /* Without this, an encrypted key would prompt on the terminal. */
-static int refuse_password(char *password, int size, int writing, void *argument)
+static int refuse_password(char *password, int size, int writing UNUSED, void *argument UNUSED)
 {
-    (void)writing;
-    (void)argument;
     memset(password, 0, (size_t)size);
     return -1;
 }
@@ -158,8 +146,8 @@ bool tls_set_authorities(struct tls *tls, const struct buffer *pem, struct error
     if (pem->length) {
         STACK_OF(X509) *all = read_certificates(pem);
         if (!all)
-            return error_set(error,
-                             starved ? "out of memory" : "the CA is not a whole PEM certificate");
+            return error_set(error, out_of_memory ? "out of memory"
+                                                  : "the CA is not a whole PEM certificate");
         bool good = (store = X509_STORE_new()) != NULL;
         for (int i = 0; good && i < sk_X509_num(all); i++) {
             X509 *each = sk_X509_value(all, i);
@@ -167,7 +155,7 @@ bool tls_set_authorities(struct tls *tls, const struct buffer *pem, struct error
             last_expiry = MAX(last_expiry, expiry(each));
         }
         sk_X509_pop_free(all, X509_free);
-        if (!good || starved) {
+        if (!good || out_of_memory) {
             X509_STORE_free(store);
             buffer_clear(&fingerprints);
             return error_set(error, "out of memory");
@@ -202,7 +190,7 @@ bool tls_set_identity(struct tls *tls, const struct buffer *certificate, const s
         fault = "the client key is not an unencrypted PEM key";
     else if (X509_check_private_key(read.certificate, read.key) != 1)
         fault = "the client key does not match the client certificate";
-    if (starved)
+    if (out_of_memory)
         fault = "out of memory";
     ERR_clear_error();
     drop_identity(fault ? &read : tls);
@@ -268,7 +256,7 @@ static int on_verify(int good, X509_STORE_CTX *store)
 static SSL_CTX *new_context(void)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
-    if (!context || starved) {
+    if (!context || out_of_memory) {
         SSL_CTX_free(context); /* it may lack ciphers */
         return NULL;
     }
@@ -284,14 +272,10 @@ static SSL_CTX *new_context(void)
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): OpenSSL sets the type */
-static long limit_handshake(BIO *bio, int operation, const char *bytes, size_t length, int number,
-                            long long_number, int result, size_t *processed)
+static long limit_handshake(BIO *bio, int operation, const char *bytes UNUSED, size_t length UNUSED,
+                            int number UNUSED, long long_number UNUSED, int result,
+                            size_t *processed UNUSED)
 {
-    (void)bytes;
-    (void)length;
-    (void)number;
-    (void)long_number;
-    (void)processed;
     return operation == BIO_CB_READ && BIO_number_read(bio) > HANDSHAKE_MAX_BYTES ? -1 : result;
 }
 
@@ -325,7 +309,7 @@ struct tls_session *tls_session_new(struct tls *tls, int fd, const struct tls_pe
 {
     struct tls_session *session = calloc(1, sizeof *session);
     clear_errors();
-    if (session && set_up(session, tls, fd, peer) && !starved)
+    if (session && set_up(session, tls, fd, peer) && !out_of_memory)
         return session;
     tls_session_free(session);
     ERR_clear_error();
@@ -341,10 +325,15 @@ void tls_session_free(struct tls_session *session)
     free(session);
 }
 
-static enum progress explain_distrust(const struct tls_session *session, struct failure *failure)
+static enum progress explain_verify_failure(const struct tls_session *session,
+                                            struct failure *failure)
 {
     long result = SSL_get_verify_result(session->ssl);
     failure_set(failure, FAILURE_UNTRUSTED, "");
+    bool dates = result == X509_V_ERR_CERT_HAS_EXPIRED || result == X509_V_ERR_CERT_NOT_YET_VALID;
+    failure->certificate = result == X509_V_ERR_HOSTNAME_MISMATCH ? CERTIFICATE_NAME
+                           : dates                                ? CERTIFICATE_DATES
+                                                                  : CERTIFICATE_ISSUER;
     if (result == X509_V_ERR_HOSTNAME_MISMATCH)
         error_set(&failure->error, "its certificate is not valid for %s",
                   session->names.length ? session->names.data : "any name");
@@ -358,7 +347,7 @@ static enum progress explain_distrust(const struct tls_session *session, struct 
 static enum progress interpret(const struct tls_session *session, int result, short *interest,
                                struct failure *failure)
 {
-    int cause = starved ? ENOMEM : errno, kind = SSL_get_error(session->ssl, result);
+    int cause = out_of_memory ? ENOMEM : errno, kind = SSL_get_error(session->ssl, result);
     unsigned long code = ERR_peek_last_error();
     ERR_clear_error();
     if (kind == SSL_ERROR_NONE)
@@ -372,7 +361,7 @@ static enum progress interpret(const struct tls_session *session, int result, sh
     if (kind != SSL_ERROR_SSL)
         return failure_set(failure, FAILURE_BROKEN, "it closed the connection");
     if (ERR_GET_REASON(code) == SSL_R_CERTIFICATE_VERIFY_FAILED)
-        return explain_distrust(session, failure);
+        return explain_verify_failure(session, failure);
     const char *reason = ERR_reason_error_string(code);
     failure_set(failure, FAILURE_BROKEN, reason ? reason : "unknown error");
     error_wrap(&failure->error, "TLS");

@@ -3,8 +3,8 @@
 #define APILB_NET_TLS_H
 
 #include "base/buffer.h"
+#include "base/failure.h"
 #include "base/host.h"
-#include "net/failure.h"
 
 /* Whom we trust and who we are. It starts with neither. */
 struct tls *tls_new(void);

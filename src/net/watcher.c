@@ -1,7 +1,6 @@
 #include "net/watcher.h"
 #include "base/text.h"
 #include "net/channel.h"
-#include "net/loop.h"
 #include "os/clock.h"
 
 #include <errno.h>
@@ -125,9 +124,8 @@ enum file_result watcher_read(struct watcher *watcher, const char *path, size_t 
     return result;
 }
 
-static void on_events(struct channel *channel, short what, void *owner)
+static void on_events(struct channel *channel, short what UNUSED, void *owner)
 {
-    (void)what;
     struct watcher *watcher = owner;
     char events[4096];
     if (read(channel->fd, events, sizeof events) <= 0)
@@ -166,9 +164,7 @@ struct watcher *watcher_new(struct loop *loop, void (*read_files)(void *owner), 
     struct watcher *watcher = calloc(1, sizeof *watcher);
     if (!watcher)
         return NULL;
-    watcher->loop = loop;
-    watcher->read_files = read_files;
-    watcher->owner = owner;
+    *watcher = (struct watcher){.loop = loop, .read_files = read_files, .owner = owner};
     timer_init(&watcher->timer, loop, on_timer, watcher);
     return watcher;
 }

@@ -1,5 +1,4 @@
 #include "os/file.h"
-#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,6 @@
 #include "os/systemd.h"
 #include "base/text.h"
+#include "os/socket.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
@@ -117,7 +118,7 @@ bool systemd_inherit(struct inherited **inherited, size_t *count)
         size_t length = strcspn(names, ":");
         if (flags >= 0) {
             struct inherited *entry = &(*inherited)[(*count)++];
-            entry->fd = fd;
+            *entry = (struct inherited){.fd = fd, .identity = socket_identity(fd)};
             snprintf(entry->name, sizeof entry->name, "%.*s", (int)length, names);
             fcntl(fd, F_SETFL, flags | O_NONBLOCK);
             fcntl(fd, F_SETFD, FD_CLOEXEC);

@@ -16,7 +16,8 @@ bool systemd_store(const char *name, const int *fds, size_t count);
 void systemd_unstore(const char *name);
 
 struct inherited {
-    int fd; /* whoever takes it sets this to -1 */
+    int fd;            /* whoever takes it sets this to -1 */
+    uint64_t identity; /* as socket_identity() */
     char name[64];
 };
 

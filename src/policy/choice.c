@@ -6,7 +6,6 @@
 
 #define NEAR_MARGIN (MILLISECOND / 5)
 #define DROP_MEMORY (5 * MINUTE)
-
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 static bool is_preferred(const struct preference *preference, const char *name,
@@ -180,7 +179,8 @@ static bool is_better_api_server(const struct server *a, const struct server *b,
 {
     /* Suspicion comes and goes while etcd stalls, and each move costs a handshake. */
     int order = COMPARE(health_rank(a), health_rank(b));
-    /* Down the node's likings and round again, so that no two servers can pass it to and fro. */
+    /* Take the next server by descending affinity. The subtraction wraps, so retries visit each in
+     * turn. */
     if (!order && failed)
         order = COMPARE(failed->affinity - a->affinity - 1, failed->affinity - b->affinity - 1);
     order = order ? order : compare_preference(a, b, now);

@@ -6,6 +6,8 @@
  * can't see it, as behind a proxy. */
 #define SERVICE_TIME (4 * MILLISECOND)
 #define RETRY_LOCAL_ERROR SECOND
+/* When anonymous probes draw 401 too, the credentials are tried again this often. */
+#define RETRY_CREDENTIALS (5 * MINUTE)
 
 void health_set(struct server *server, enum state state, bool usable, const char *reason, usec now)
 {
@@ -113,6 +115,8 @@ static bool take_answer(struct server *server, const struct answer *answer, usec
     }
     if (answer->verdict == VERDICT_LOCAL_ERROR) {
         health->silence = (struct silence){0};
+        if (!health->answered_at && health->state == STATE_UNKNOWN && !health->usable)
+            text_copy(health->reason, sizeof health->reason, answer->reason);
         return false;
     }
     health_heard(server, now);
@@ -141,6 +145,14 @@ void health_probed(struct server *server, const struct answer *answer, usec now)
     if (!take_answer(server, answer, now))
         return;
 
+    /* Bad credentials draw 401 on every path, which would hide the server's readiness. */
+    if (answer->status == 401 && answer->identified) {
+        probing->rejected_at = probing->probe_by = now;
+        return;
+    }
+    if (answer->status == 401 && now - probing->rejected_at > RETRY_CREDENTIALS)
+        probing->rejected_at = 0;
+    server->health.certificate = answer->certificate;
     server->health.answered_at = now;
     probing->probe_by = NEVER;
     probing->timeouts = 0;

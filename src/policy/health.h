@@ -4,23 +4,6 @@
 
 #include "policy/pool.h"
 
-enum verdict {
-    VERDICT_READY,
-    VERDICT_INCONCLUSIVE, /* it answers, but won't tell us: 401, 403 or 429 */
-    VERDICT_UNREADY,      /* any other answer */
-    VERDICT_REFUSED,      /* its port refuses */
-    VERDICT_UNTRUSTED,    /* its certificate fails verification */
-    VERDICT_UNREACHABLE,  /* the network gave up, which is silence and not an answer */
-    VERDICT_LOCAL_ERROR,  /* we could not ask, which counts against no server */
-};
-
-struct answer {
-    enum verdict verdict;
-    const char *reason;
-    usec latency;    /* from request to reply, handshakes apart; 0 if there was no reply */
-    usec round_trip; /* the kernel's least for the connection; 0 if not known */
-};
-
 /* Traffic on a connection. Both take constant time. */
 void health_sent(struct pool_connection *connection, size_t bytes, usec now);
 void health_received(struct pool_connection *connection, size_t bytes, usec now);
@@ -35,7 +18,7 @@ void health_accepted(struct server *server);
 void health_probed(struct server *server, const struct answer *answer, usec now);
 void health_pinged(struct server *server, const struct answer *answer, usec now);
 
-/* The way of asking has changed (a new CA, say): asks again soon, on a new connection. */
+/* Probes it soon, on a new connection, because the CA or a setting has changed. */
 void health_ask_again(struct server *server, usec now);
 /* Takes over what an earlier process knew. */
 void health_restore(struct server *server, enum state state, bool usable, const char *reason,

@@ -6,25 +6,45 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Lists can be partial, so a delisted server keeps its rank this long. */
-#define DELISTED_GRACE MINUTE
+#define DELISTED_GRACE                                                                             \
+    MINUTE /* lists can be partial, so a delisted server keeps its rank a while */
 
 #define NAMED (SOURCE_BIT(SOURCE_SEED) | SOURCE_BIT(SOURCE_FILE))
-#define LISTED (SOURCE_BIT(SOURCE_CLUSTER) | SOURCE_BIT(SOURCE_SAVED))
 #define FORMER SOURCE_BIT(SOURCE_FORMER)
 
-static bool is_member(const struct server *server, const struct member *member)
+bool address_set_has(const struct address_set *set, const struct address *address)
 {
-    return address_equal(&server->address, &member->address) &&
-           (member->address.family != AF_UNSPEC || strcmp(server->name, member->name) == 0);
+    for (size_t i = 0; i < set->count; i++)
+        if (address_equal(&set->items[i], address))
+            return true;
+    return false;
+}
+
+bool address_set_add(struct address_set *set, const struct address *address)
+{
+    if (address_set_has(set, address))
+        return true;
+    if (set->count == POOL_MAX_SERVERS)
+        return false;
+    set->items[set->count++] = *address;
+    return true;
+}
+
+struct server *members_find(struct pool *pool, const struct member *member)
+{
+    struct server *server;
+    POOL_FOREACH (server, pool)
+        if (address_equal(&server->address, &member->address) &&
+            (member->address.family != AF_UNSPEC || strcmp(server->name, member->name) == 0))
+            break;
+    return server;
 }
 
 struct server *members_get(struct pool *pool, const struct member *member, usec now)
 {
-    struct server *server;
-    POOL_FOREACH (server, pool)
-        if (is_member(server, member))
-            return server;
+    struct server *server = members_find(pool, member);
+    if (server)
+        return server;
     if (pool->server_count == POOL_CAPACITY || !(server = calloc(1, sizeof *server)))
         return NULL;
 
@@ -65,7 +85,7 @@ static void set_name(struct server *server, const char *name)
     choice_classify(server);
 }
 
-/* Of two that left together, the one that doesn't answer is the lesser loss. */
+/* Of two servers that were delisted together, forget the unusable one first. */
 static bool is_staler(const struct server *a, const struct server *b)
 {
     return a->delisted_at != b->delisted_at ? a->delisted_at < b->delisted_at : !a->health.usable;
@@ -92,10 +112,10 @@ static void bound_former(struct pool *pool, usec now)
 static void omit(struct server *server, enum source source, usec now)
 {
     unsigned sources = server->sources & ~SOURCE_BIT(source);
-    if (source == SOURCE_CLUSTER && (server->sources & LISTED)) {
+    if (source == SOURCE_CLUSTER && (server->sources & SOURCES_LEARNED)) {
         server->delisted_at = now;
         server->keeps_rank_until = sources != server->sources ? now + DELISTED_GRACE : 0;
-        sources = (sources & ~LISTED) | FORMER;
+        sources = (sources & ~SOURCES_LEARNED) | FORMER;
     }
     if (!(sources & NAMED))
         set_name(server, "");
@@ -112,7 +132,6 @@ static void include(struct server *server, enum source source, const struct memb
     } else {
         sources &= NAMED; /* the three learned sources exclude each other */
         server->delisted_at = member->delisted_at;
-        server->advertised_port = member->advertised_port;
     }
     set_sources(server, sources | SOURCE_BIT(source), now);
 }
@@ -131,7 +150,7 @@ bool members_set(struct pool *pool, enum source source, const struct member *mem
             include(server, source, &members[i], now);
         }
     }
-    /* Servers that we could not add are no reason to give up those we have. */
+    /* If some could not be added, keep the old members as well. */
     if (!whole && count <= POOL_MAX_SERVERS)
         return false;
     POOL_FOREACH (server, pool)
@@ -143,7 +162,7 @@ bool members_set(struct pool *pool, enum source source, const struct member *mem
 
 void members_restore(struct server *server, enum source source, usec now)
 {
-    struct member member = {.name = server->name, .advertised_port = server->advertised_port};
+    struct member member = {.name = server->name, .delisted_at = now};
     include(server, source, &member, now);
 }
 

@@ -9,10 +9,19 @@
 
 struct member {
     struct address address;
-    const char *name;         /* the seed that led here, or NULL */
-    uint16_t advertised_port; /* of a learned one, if `address` has another */
-    usec delisted_at;         /* for SOURCE_FORMER; may be before the clock's zero */
+    const char *name; /* the seed that led here, or NULL */
+
+    usec delisted_at; /* for SOURCE_FORMER; may be before the clock's zero */
 };
+
+struct address_set {
+    size_t count;
+    struct address items[POOL_MAX_SERVERS];
+};
+
+bool address_set_has(const struct address_set *set, const struct address *address);
+/* Does nothing for a duplicate. Returns false if the set is full. */
+bool address_set_add(struct address_set *set, const struct address *address);
 
 /* Replaces one source's set, so the caller must not pass on a failed or empty answer. A list from
  * the cluster also turns the learned servers that it omits into former ones. Returns false if
@@ -25,6 +34,7 @@ void members_restore(struct server *server, enum source source, usec now);
 void members_remove(struct server *server, usec now);
 /* Drops what was learned from a cluster. Health survives if it is set again before pool_next(). */
 void members_forget_learned(struct pool *pool, usec now);
+struct server *members_find(struct pool *pool, const struct member *member);
 /* Finds a server, or adds it with no source; then it leaves at the next pool_next() unless it is
  * listed or has a connection. NULL for want of memory or room. */
 struct server *members_get(struct pool *pool, const struct member *member, usec now);

@@ -1,16 +1,18 @@
 #include "policy/pool.h"
+#include "base/text.h"
 #include "policy/private.h"
 
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct pool *pool_new(const struct rules *rules, uint64_t identity, uint64_t seed)
+struct pool *pool_new(const char *name, const struct rules *rules, uint64_t identity, uint64_t seed)
 {
     struct pool *pool = calloc(1, sizeof *pool);
     if (!pool)
         return NULL;
     TAILQ_INIT(&pool->servers);
+    text_copy(pool->name, sizeof pool->name, name);
     pool->rules = rules;
     pool->identity = identity;
     pool->random = seed;
@@ -42,11 +44,6 @@ void pool_set_rules(struct pool *pool, const struct rules *rules, usec now)
     pool_wake(pool, now);
 }
 
-void pool_keep_former(struct pool *pool, bool keep)
-{
-    pool->keeps_former = keep;
-}
-
 static bool change_next(struct server *server, struct action *action)
 {
     const struct health *health = &server->health;
@@ -56,6 +53,7 @@ static bool change_next(struct server *server, struct action *action)
                               .server = server,
                               .was = server->reported.state,
                               .lasted = health->since - server->reported.since};
+    server->pool->counts.health_changes++;
     server->reported.state = health->state;
     server->reported.usable = health->usable;
     server->reported.since = health->since;
@@ -138,11 +136,17 @@ unsigned server_connections(const struct server *server)
     return server->connection_count + server->accepted_count;
 }
 
-struct host_text server_label(const struct server *server)
+struct host server_host(const struct server *server)
 {
     struct host host = {.address = server->address};
     if (host.address.family == AF_UNSPEC)
         memcpy(host.name, server->name, sizeof host.name);
+    return host;
+}
+
+struct host_text server_label(const struct server *server)
+{
+    struct host host = server_host(server);
     return host_format(&host);
 }
 

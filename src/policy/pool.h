@@ -3,12 +3,12 @@
  * Nothing in policy/ does I/O, reads a clock or calls back. The caller reports events, and when
  * pool->deadline comes it calls pool_next() until that returns false, carrying out each action.
  * Any event may move the deadline earlier. Outside policy/, the structs are read-only but for
- * `owner`. */
+ * `owner` and `keeps_former`. */
 #ifndef APILB_POLICY_POOL_H
 #define APILB_POLICY_POOL_H
 
 #include "base/histogram.h"
-#include "policy/rules.h"
+#include "policy/answer.h"
 
 #include <sys/queue.h>
 
@@ -34,6 +34,7 @@ enum source {
 };
 #define SOURCE_COUNT (SOURCE_FORMER + 1)
 #define SOURCE_BIT(source) (1u << (source))
+#define SOURCES_LEARNED (SOURCE_BIT(SOURCE_CLUSTER) | SOURCE_BIT(SOURCE_SAVED))
 
 /* Why apilb itself closed a connection. */
 enum close_reason {
@@ -66,14 +67,13 @@ struct silence {
 /* The two questions that may be in flight: readiness (probe) and life (ping). */
 struct probing {
     bool probe_pending, ping_pending;
-    bool
-        probe_overtaken; /* a ping was answered during this probe, so its delay is not the path's */
-    bool
-        ping_overtaken; /* a probe was answered during this ping, so its delay is already sampled */
-    bool accepted;      /* this probe made a new connection, so the path works */
-    bool reconnect;     /* the next probe must not trust a kept connection */
+    bool probe_overtaken;        /* a ping was answered meanwhile, so the path is not slow */
+    bool ping_overtaken;         /* a probe was answered meanwhile, and gave the sample */
+    bool accepted;               /* this probe made a new connection, so the path works */
+    bool reconnect;              /* the next probe must not trust a kept connection */
     usec probe_at, ping_at;      /* when the latest started */
     usec probe_by;               /* an early probe is wanted, or NEVER */
+    usec rejected_at;            /* our credentials drew a 401, so we ask without them; or 0 */
     usec probe_limit;            /* when the probe in flight is abandoned */
     unsigned jitter;             /* of the current interval, in thousandths */
     unsigned timeouts, distrust; /* probes in a row that timed out, or failed verification */
@@ -82,7 +82,8 @@ struct probing {
 struct health {
     enum state state;
     bool usable;
-    bool refused; /* unready because its port refuses */
+    bool refused;                       /* unready because its port refuses */
+    enum certificate_fault certificate; /* if untrusted */
     char reason[REASON_SIZE];
     usec since;
     usec heard_at;    /* its latest byte */
@@ -114,8 +115,8 @@ struct server {
     struct address address;    /* AF_UNSPEC: a name that only the proxy can resolve */
     char name[HOST_NAME_SIZE]; /* the seed that led here, or empty */
     unsigned sources;          /* with none, it gets no new connection */
-    uint16_t advertised_port;  /* by the cluster, if `discovery-port` replaced it */
-    usec delisted_at;          /* if former */
+
+    usec delisted_at; /* if former */
     usec keeps_rank_until;
     unsigned slot;
     unsigned preference;                       /* its place in `prefer` */
@@ -141,15 +142,16 @@ struct server_set {
 };
 
 struct pool_counts {
-    uint64_t redials, failed_clients, closed[CLOSE_REASON_COUNT];
+    uint64_t health_changes, redials, failed_clients, closed[CLOSE_REASON_COUNT];
 };
 
 struct pool {
+    char name[POOL_NAME_SIZE];
     const struct rules *rules;
     TAILQ_HEAD(, server) servers;
     struct server_set slots;
     unsigned server_count;
-    bool keeps_former;
+    bool keeps_former; /* the owner clears it for a Service, whose pod addresses are soon reused */
     usec deadline;
     uint64_t identity, random, turn;
     struct server *sticky;
@@ -180,6 +182,7 @@ struct action {
     enum action_kind kind;
     struct server *server;
     bool reconnect; /* for a probe: use a new connection */
+    bool anonymous; /* for a probe or a ping: send no credentials */
     struct pool_connection *connection;
     enum close_reason close_reason;
     enum state was;
@@ -188,12 +191,11 @@ struct action {
 };
 
 /* `identity` is stable for a node, and `seed` differs for each run. `rules` is borrowed. */
-struct pool *pool_new(const struct rules *rules, uint64_t identity, uint64_t seed);
+struct pool *pool_new(const char *name, const struct rules *rules, uint64_t identity,
+                      uint64_t seed);
 /* Every connection must be detached, and every dial ended. */
 void pool_free(struct pool *pool);
 void pool_set_rules(struct pool *pool, const struct rules *rules, usec now);
-/* Pod addresses are soon reused by other pods, so a Service's pool must not keep them. */
-void pool_keep_former(struct pool *pool, bool keep);
 
 bool pool_next(struct pool *pool, usec now, struct action *action);
 
@@ -207,6 +209,8 @@ bool server_is_usable(const struct server *server);
 unsigned pool_count_usable(const struct pool *pool);
 /* Those that are open: connections, and attempts that it has accepted. */
 unsigned server_connections(const struct server *server);
+/* Its address, or its name if it has no address. */
+struct host server_host(const struct server *server);
 struct host_text server_label(const struct server *server);
 
 const char *state_name(enum state state);

@@ -128,8 +128,12 @@ static bool probe_next(struct server *server, struct pass *pass, struct action *
     if (!pass_due(pass, probing_probe_due(server, pass->usable_count)))
         return false;
 
-    *action =
-        (struct action){.kind = ACTION_PROBE, .server = server, .reconnect = probing->reconnect};
+    if (probing->reconnect)
+        probing->rejected_at = 0;
+    *action = (struct action){.kind = ACTION_PROBE,
+                              .server = server,
+                              .reconnect = probing->reconnect,
+                              .anonymous = probing->rejected_at};
     /* The wide first interval takes apart a fleet that booted together. */
     probing->jitter =
         (unsigned)(probing->probe_at ? random_scale(&server->pool->random, 1000, 90, 110)
@@ -168,7 +172,8 @@ static bool ping_next(struct server *server, struct pass *pass, struct action *a
     if (!silence->pinged_at)
         silence->pinged_at = now;
     health_await(server, now, now);
-    *action = (struct action){.kind = ACTION_PING, .server = server};
+    *action =
+        (struct action){.kind = ACTION_PING, .server = server, .anonymous = probing->rejected_at};
     return true;
 }
 

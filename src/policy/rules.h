@@ -6,6 +6,7 @@
 #include "base/host.h"
 
 #define POOL_MAX_SERVERS 256 /* from each source */
+#define POOL_NAME_SIZE 64
 #define RULES_MAX_PREFERENCES 64
 
 enum policy {
@@ -40,7 +41,7 @@ struct rules {
     struct preference *prefer; /* owned by the configuration */
     size_t prefer_count;
     bool nearest;
-    bool clients_seek_all_servers; /* its clients may redial until they have reached every server */
+    bool clients_seek_all_servers; /* they redial until they have reached each */
     usec rebalance;                /* 0 for off */
     usec probe_interval, standby_interval, dead_after, drain_timeout, connect_timeout;
 };

@@ -13,9 +13,9 @@
 /* A connection is audited only while the kernel can't be left to watch it: when it is new, has
  * written to its server, or is half closed. A quiet one costs no wake-up. */
 struct connection {
-    struct pool_connection link;
+    struct pool_connection pooled;
     struct relay relay;
-    struct balancer *balancer;
+    struct connections *set;
     LIST_ENTRY(connection) audit_entry;
     bool audited;
     bool kept_alive; /* set at the first audit, which most short connections never see */
@@ -26,8 +26,8 @@ static void start_audit(struct connection *connection, usec now)
     if (connection->audited)
         return;
     connection->audited = true;
-    LIST_INSERT_HEAD(&connection->balancer->audits, connection, audit_entry);
-    timer_expedite(&connection->balancer->audit_timer, now + AUDIT_INTERVAL);
+    LIST_INSERT_HEAD(&connection->set->audits, connection, audit_entry);
+    timer_expedite(&connection->set->audit_timer, now + AUDIT_INTERVAL);
 }
 
 static void stop_audit(struct connection *connection)
@@ -40,18 +40,17 @@ static void stop_audit(struct connection *connection)
 static void connection_free(struct connection *connection)
 {
     stop_audit(connection);
-    pool_detach(&connection->link, clock_now());
-    balancer_client_left(connection->balancer);
-    balancer_schedule(connection->balancer);
+    pool_detach(&connection->pooled, clock_now());
+    admission_count(connection->set->clients, -1);
     free(connection);
 }
 
 static void note_lost(struct connection *connection)
 {
     log_warning("%s: closing a connection to %s: its packets go unanswered (it was open for %s)",
-                connection->balancer->config->name, server_label(connection->link.server).text,
-                duration_brief(clock_now() - connection->link.opened_at).text);
-    pool_lost(&connection->link);
+                connection->set->clients->pool_name, server_label(connection->pooled.server).text,
+                duration_brief(clock_now() - connection->pooled.opened_at).text);
+    pool_lost(&connection->pooled);
 }
 
 static void on_traffic(struct relay *relay, enum side from, size_t bytes)
@@ -61,8 +60,7 @@ static void on_traffic(struct relay *relay, enum side from, size_t bytes)
     if (from == SIDE_CLIENT || !bytes)
         start_audit(connection, now);
     if (bytes)
-        (from == SIDE_CLIENT ? health_sent : health_received)(&connection->link, bytes, now);
-    balancer_schedule(connection->balancer);
+        (from == SIDE_CLIENT ? health_sent : health_received)(&connection->pooled, bytes, now);
 }
 
 static void on_ended(struct relay *relay, enum side side, int cause)
@@ -72,46 +70,43 @@ static void on_ended(struct relay *relay, enum side side, int cause)
         (cause == ETIMEDOUT || cause == EHOSTUNREACH || cause == ENETUNREACH))
         note_lost(connection);
     else if (cause)
-        log_debug("%s: a connection to %s ended at the %s: %s", connection->balancer->config->name,
-                  server_label(connection->link.server).text,
+        log_debug("%s: a connection to %s ended at the %s: %s", connection->set->clients->pool_name,
+                  server_label(connection->pooled.server).text,
                   side == SIDE_SERVER ? "server" : "client", strerror(cause));
     connection_free(connection);
 }
 
 const struct relay_handlers connection_relay_handlers = {.traffic = on_traffic, .ended = on_ended};
 
-void connection_open(struct balancer *balancer, struct server *server, struct relay_side sides[2],
+void connection_open(struct connections *set, struct server *server, struct relay_side sides[2],
                      size_t sent)
 {
     struct connection *connection = malloc(sizeof *connection);
     if (!connection) {
-        for (size_t i = 0; i < 2; i++) {
-            channel_reset(sides[i].channel);
-            buffer_clear(&sides[i].unsent);
-        }
+        relay_side_reset(&sides[SIDE_CLIENT]);
+        relay_side_reset(&sides[SIDE_SERVER]);
         return;
     }
     usec now = clock_now();
-    *connection = (struct connection){.balancer = balancer};
-    balancer_client_came(balancer);
-    pool_attach(&connection->link, server, now);
+    *connection = (struct connection){.set = set};
+    admission_count(set->clients, 1);
+    pool_attach(&connection->pooled, server, now);
     if (sent)
-        health_sent(&connection->link, sent, now);
+        health_sent(&connection->pooled, sent, now);
     start_audit(connection, now);
-    balancer_schedule(balancer);
-    relay_start(&connection->relay, balancer->context->relays, sides);
+    relay_start(&connection->relay, set->relays, sides);
 }
 
-void connection_reset(struct pool_connection *link)
+void connection_reset(struct pool_connection *pooled)
 {
-    struct connection *connection = CONTAINER_OF(link, struct connection, link);
+    struct connection *connection = CONTAINER_OF(pooled, struct connection, pooled);
     relay_reset(&connection->relay);
     connection_free(connection);
 }
 
-void connection_export(struct pool_connection *link, struct relay_side sides[2])
+void connection_export(struct pool_connection *pooled, struct relay_side sides[2])
 {
-    struct connection *connection = CONTAINER_OF(link, struct connection, link);
+    struct connection *connection = CONTAINER_OF(pooled, struct connection, pooled);
     relay_export(&connection->relay, sides);
     connection_free(connection);
 }
@@ -128,19 +123,27 @@ static void audit(struct connection *connection)
     if (delivery == DELIVERY_LOST)
         note_lost(connection);
     if (delivery == DELIVERY_LOST || relay_ended_side_failed(relay))
-        connection_reset(&connection->link);
+        connection_reset(&connection->pooled);
     else if (delivery == DELIVERY_DONE && !relay_is_half_closed(relay) &&
              !relay->flows[SIDE_CLIENT].blocked)
         stop_audit(connection);
 }
 
-void connection_audit_all(void *owner)
+/* Finds flows that were lost while their server stayed healthy. */
+static void audit_all(void *owner)
 {
-    struct balancer *balancer = owner;
-    for (struct connection *each = LIST_FIRST(&balancer->audits), *next; each; each = next) {
+    struct connections *set = owner;
+    for (struct connection *each = LIST_FIRST(&set->audits), *next; each; each = next) {
         next = LIST_NEXT(each, audit_entry);
         audit(each);
     }
-    if (!LIST_EMPTY(&balancer->audits))
-        timer_set(&balancer->audit_timer, clock_now() + AUDIT_INTERVAL);
+    if (!LIST_EMPTY(&set->audits))
+        timer_set(&set->audit_timer, clock_now() + AUDIT_INTERVAL);
+}
+
+void connections_init(struct connections *set, struct loop *loop, struct relay_hub *relays,
+                      struct pool_clients *clients)
+{
+    *set = (struct connections){.relays = relays, .clients = clients};
+    timer_init(&set->audit_timer, loop, audit_all, set);
 }

@@ -1,121 +1,76 @@
 #include "proxy/prober.h"
 #include "os/clock.h"
 #include "os/log.h"
-#include "upstream/request.h"
-#include "upstream/routes.h"
+#include "policy/health.h"
 
 #include <stdlib.h>
 
-/* When no request gets past a 401, the credentials are tried again this often. */
-#define RETRY_CREDENTIALS (5 * MINUTE)
+#define SLOTS 2
 
-enum question {
-    QUESTION_NONE,
-    QUESTION_PROBE,
-    QUESTION_PING,
-};
-
-struct lane {
+/* One HTTP connection, and the request on it. */
+struct slot {
     struct prober *prober;
     struct http_client *client;
-    enum question question;
-    bool identified;
+    enum action_kind kind;
+    bool busy, identified;
     bool stale; /* its connection must not be used again */
 };
 
 struct prober {
-    struct balancer *balancer;
+    struct probers *set;
     struct server *server;
-    struct lane lanes[2];
-    usec rejected_at; /* our credentials drew a 401, so we ask without them; or 0 */
+    struct slot slots[SLOTS];
 };
 
-static void send_question(struct lane *lane, enum question question)
-{
-    const struct prober *prober = lane->prober;
-    const struct balancer *balancer = prober->balancer;
-    struct request request;
-    if (lane->stale)
-        http_client_close(lane->client);
-    lane->stale = false;
-    lane->question = question;
-    lane->identified =
-        request_prepare_probe(&request, balancer->context, balancer->config, prober->server->name,
-                              &prober->server->address, prober->rejected_at);
-    if (question == QUESTION_PING && balancer->config->probe.kind == PROBE_READYZ)
-        request.http.path = "/version"; /* needs no etcd */
-    http_client_get(lane->client, &request.http);
-}
-
-static void start_afresh(struct prober *prober, usec rejected_at)
-{
-    prober->rejected_at = rejected_at;
-    for (struct lane *lane = prober->lanes; lane < prober->lanes + 2; lane++) {
-        lane->stale = true;
-        if (lane->question == QUESTION_NONE)
-            http_client_close(lane->client);
-    }
-}
-
-static void report(struct balancer *balancer, struct server *server, enum question question,
+static void report(struct probers *set, struct server *server, enum action_kind kind,
                    const struct answer *answer)
 {
-    if (answer->verdict == VERDICT_LOCAL_ERROR)
-        balancer_note_own_trouble(balancer, answer->reason);
-    (question == QUESTION_PROBE ? health_probed : health_pinged)(server, answer, clock_now());
-    balancer_schedule(balancer);
+    if (answer->verdict == VERDICT_LOCAL_ERROR && log_may_repeat(&set->quiet_until))
+        log_warning("%s: can't dial, through no fault of a server: %s", server->pool->name,
+                    answer->reason);
+    (kind == ACTION_PROBE ? health_probed : health_pinged)(server, answer, clock_now());
 }
 
 static void on_done(const struct http_result *result, void *owner)
 {
-    struct lane *lane = owner;
-    struct prober *prober = lane->prober;
-    struct balancer *balancer = prober->balancer;
-    enum question question = lane->question;
-    lane->question = QUESTION_NONE;
-
-    if (question == QUESTION_PROBE && result->reply.status == 401) {
-        usec now = clock_now();
-        if (lane->identified) {
-            start_afresh(prober, now);
-            send_question(lane, QUESTION_PROBE);
-            return;
-        }
-        if (prober->rejected_at && now - prober->rejected_at > RETRY_CREDENTIALS)
-            start_afresh(prober, 0);
-    }
+    struct slot *slot = owner;
+    struct probers *set = slot->prober->set;
     struct error reason;
-    struct answer answer = request_judge_probe(&balancer->config->probe, result, &reason);
-    routes_note_failure(balancer->context->routes, &result->failure);
-    report(balancer, prober->server, question, &answer);
+    struct answer answer = {.status = result->reply.status,
+                            .identified = slot->identified,
+                            .latency = result->latency,
+                            .round_trip = result->round_trip};
+    slot->busy = false;
+    answer_judge(&answer, &set->config->probe, &result->failure, result->reply.body.data, &reason);
+    routes_note_failure(set->upstream->routes, &result->failure);
+    report(set, slot->prober->server, slot->kind, &answer);
 }
 
 static void on_connected(void *owner)
 {
-    const struct lane *lane = owner;
-    if (lane->question == QUESTION_PROBE)
-        health_accepted(lane->prober->server);
+    const struct slot *slot = owner;
+    if (slot->kind == ACTION_PROBE)
+        health_accepted(slot->prober->server);
 }
 
 static void on_heard(void *owner)
 {
-    const struct prober *prober = ((struct lane *)owner)->prober;
-    health_heard(prober->server, clock_now());
-    balancer_schedule(prober->balancer);
+    const struct slot *slot = owner;
+    health_heard(slot->prober->server, clock_now());
 }
 
-static struct prober *prober_new(struct balancer *balancer, struct server *server)
+static struct prober *prober_new(struct probers *set, struct server *server)
 {
     static const struct http_handlers handlers = {
         .connected = on_connected, .heard = on_heard, .done = on_done};
     struct prober *prober = server->owner = calloc(1, sizeof *prober);
     if (!prober)
         return NULL;
-    prober->balancer = balancer;
+    prober->set = set;
     prober->server = server;
-    for (struct lane *lane = prober->lanes; lane < prober->lanes + 2; lane++) {
-        lane->prober = prober;
-        if (!(lane->client = http_client_new(balancer->context->loop, &handlers, lane))) {
+    for (struct slot *slot = prober->slots; slot < prober->slots + SLOTS; slot++) {
+        slot->prober = prober;
+        if (!(slot->client = http_client_new(set->upstream->loop, &handlers, slot))) {
             prober_free(server);
             return NULL;
         }
@@ -126,35 +81,44 @@ static struct prober *prober_new(struct balancer *balancer, struct server *serve
 void prober_free(struct server *server)
 {
     struct prober *prober = server->owner;
-    for (size_t i = 0; prober && i < 2; i++)
-        http_client_free(prober->lanes[i].client);
+    for (size_t i = 0; prober && i < SLOTS; i++)
+        http_client_free(prober->slots[i].client);
     free(prober);
     server->owner = NULL;
 }
 
-static bool is_ready(const struct lane *lane)
+/* Abandons any request of the same kind. Returns a free slot, with an open connection if possible.
+ */
+static struct slot *take_slot(struct prober *prober, const struct action *action)
 {
-    return lane->question == QUESTION_NONE && !lane->stale && http_client_is_open(lane->client);
+    struct slot *best = NULL;
+    for (struct slot *slot = prober->slots; slot < prober->slots + SLOTS; slot++) {
+        bool abandoned = slot->busy && slot->kind == action->kind;
+        slot->stale |= action->reconnect || abandoned;
+        if (slot->busy && !abandoned)
+            continue;
+        if (slot->stale)
+            http_client_close(slot->client);
+        slot->busy = slot->stale = false;
+        if (!best || (!http_client_is_open(best->client) && http_client_is_open(slot->client)))
+            best = slot;
+    }
+    return best;
 }
 
-void prober_ask(struct balancer *balancer, const struct action *action)
+void prober_ask(struct probers *set, const struct action *action)
 {
-    enum question question = action->kind == ACTION_PROBE ? QUESTION_PROBE : QUESTION_PING;
     struct prober *prober = action->server->owner;
-    if (!prober && !(prober = prober_new(balancer, action->server))) {
-        report(balancer, action->server, question,
+    if (!prober && !(prober = prober_new(set, action->server))) {
+        report(set, action->server, action->kind,
                &(struct answer){.verdict = VERDICT_LOCAL_ERROR, .reason = "out of memory"});
         return;
     }
-    struct lane *first = &prober->lanes[0], *second = &prober->lanes[1];
-    for (struct lane *lane = first; lane <= second; lane++) {
-        if (lane->question != question)
-            continue;
-        http_client_close(lane->client);
-        lane->question = QUESTION_NONE;
-    }
-    if (action->reconnect)
-        start_afresh(prober, 0);
-    bool use_second = first->question != QUESTION_NONE || (!is_ready(first) && is_ready(second));
-    send_question(use_second ? second : first, question);
+    struct request request;
+    struct slot *slot = take_slot(prober, action);
+    request_prepare_probe(&request, set->upstream, set->config, action);
+    slot->busy = true;
+    slot->kind = action->kind;
+    slot->identified = request.http.peer.identify;
+    http_client_get(slot->client, &request.http);
 }

@@ -1,13 +1,20 @@
-/* Carries one server's probes and pings, and reports their answers to its health. It uses one
- * kept-alive connection, and a second only while the first is busy. */
+/* Sends probes and pings, and reports their answers to the policy. Each server has one kept-alive
+ * connection, and a second only while the first is busy. */
 #ifndef APILB_PROXY_PROBER_H
 #define APILB_PROXY_PROBER_H
 
-#include "proxy/balancer.h"
+#include "upstream/request.h"
 
-/* Carries out an ACTION_PROBE or ACTION_PING. The prober is made on first use, and is the server's
+/* What one pool's probers share. The owner embeds it, and sets the first two fields. */
+struct probers {
+    const struct upstream *upstream;
+    const struct pool_config *config;
+    usec quiet_until; /* about local errors */
+};
+
+/* Carries out an ACTION_PROBE or ACTION_PING. A server's prober is made on first use, and is its
  * `owner`. */
-void prober_ask(struct balancer *balancer, const struct action *action);
+void prober_ask(struct probers *set, const struct action *action);
 void prober_free(struct server *server);
 
 #endif

@@ -1,28 +1,27 @@
-/* Keeps a pool's cluster source in step with the API: the apiservers themselves, or a Service. It
- * lists and watches EndpointSlices where it may, and otherwise polls. */
+/* The `cluster` source: the apiservers, or a Service's endpoints, as the API lists them. */
 #ifndef APILB_SOURCES_CLUSTER_H
 #define APILB_SOURCES_CLUSTER_H
 
 #include "format/report.h"
-#include "policy/members.h"
-#include "proxy/balancer.h"
+#include "upstream/request.h"
 
-/* resourceVersion=0 is answered from the apiserver's cache, which spares etcd. */
-#define ENDPOINTS_PATH "/api/v1/namespaces/default/endpoints/kubernetes?resourceVersion=0"
+/* Called with each list that is put in the pool, as the cluster advertised it. */
+typedef void cluster_handler(const struct address_set *listed, void *owner);
 
-/* The two balancers are the same for the apiserver pool. */
-struct discovery *discovery_new(struct balancer *balancer, struct balancer *apiservers);
-void discovery_free(struct discovery *discovery);
+/* The two pools are the same for the apiserver pool. */
+struct cluster *cluster_new(const struct upstream *upstream, struct pool *pool,
+                            struct pool *apiservers, cluster_handler *listed, void *owner);
+void cluster_free(struct cluster *cluster);
 
-/* The configuration or the credentials have changed. */
-void discovery_restart(struct discovery *discovery);
-/* The apiservers' health may have changed. */
-void discovery_follow_health(struct discovery *discovery);
-void discovery_report(const struct discovery *discovery, struct pool_report *report);
+/* Call when the configuration or the credentials change. Both are borrowed until the next call. A
+ * NULL `pool` stops it. */
+void cluster_restart(struct cluster *cluster, const struct config *config,
+                     const struct pool_config *pool);
+void cluster_follow_health(struct cluster *cluster);
+void cluster_report(const struct cluster *cluster, struct pool_report *report);
 
-/* The path that selects a Service's slices, or with NULL the apiservers'. It ends in a query. */
-void discovery_slices_path(const struct service_config *service, struct buffer *path);
 /* Applies `discovery-port` to an advertised apiserver, and returns whether it may be used. */
-bool discovery_admit(const struct context *context, struct member *member);
+bool cluster_admit(const struct config *config, const struct routes *routes,
+                   struct address *address);
 
 #endif

@@ -1,5 +1,5 @@
 #include "sources/expect.h"
-#include "base/random.h"
+#include "base/text.h"
 #include "config/server_file.h"
 #include "format/leases.h"
 #include "os/clock.h"
@@ -9,9 +9,6 @@
 
 #include <stdlib.h>
 
-#define RETRY_FORBIDDEN 3 /* in discovery intervals */
-#define MAX_RETRY_AFTER MINUTE
-
 struct count {
     bool known;
     unsigned value;
@@ -19,7 +16,10 @@ struct count {
 };
 
 struct expect {
-    struct balancer *balancer;
+    const char *pool_name;
+    const struct expect_config *config;
+    usec interval;
+    int last_status;
     struct api *api;
     struct timer timer;
     uint64_t random;
@@ -28,16 +28,16 @@ struct expect {
     unsigned logged;
 };
 
-/* Leases are live, so they come first; the file stands in for them; the minimum is a floor. */
+/* The count of Leases, or else that of the file, but never less than the minimum. */
 static unsigned expected(const struct expect *expect)
 {
     const struct count *count = expect->leases.known ? &expect->leases : &expect->file;
-    return MAX(count->known ? count->value : 0, expect->balancer->config->expect.minimum);
+    return MAX(count->known ? count->value : 0, expect->config->minimum);
 }
 
 static void set_count(struct expect *expect, struct count *count, unsigned value, const char *error)
 {
-    const char *name = expect->balancer->config->name;
+    const char *name = expect->pool_name;
     struct error subject;
     error_set(&subject, "%s: expect", name);
     log_error_change(&count->last_error, LOG_WARNING, subject.text, error);
@@ -48,14 +48,13 @@ static void set_count(struct expect *expect, struct count *count, unsigned value
                  expect->logged = expected(expect));
 }
 
-static void poll_later(struct expect *expect, unsigned intervals, usec at_least)
+static void poll_later(struct expect *expect, int status, usec retry_after)
 {
-    usec wait = intervals * expect->balancer->context->config->discovery_interval;
-    timer_set(&expect->timer,
-              clock_now() + MAX(random_scale(&expect->random, wait, 90, 110), at_least));
+    timer_set(&expect->timer, clock_now() + discovery_poll_delay(&expect->random, expect->interval,
+                                                                 status, retry_after));
 }
 
-static void on_done(const struct http_reply *reply, const char *error, void *owner)
+static bool on_done(const struct http_reply *reply, const char *error, void *owner)
 {
     struct expect *expect = owner;
     struct error cause;
@@ -69,21 +68,21 @@ static void on_done(const struct http_reply *reply, const char *error, void *own
                                 reply->date ? reply->date : clock_wall(), &value, &cause))
         error = cause.text;
     set_count(expect, &expect->leases, value, error);
-    poll_later(expect, reply->status == 403 ? RETRY_FORBIDDEN : 1,
-               MIN(reply->retry_after * SECOND, MAX_RETRY_AFTER));
+    expect->last_status = error ? reply->status : 0;
+    poll_later(expect, reply->status, reply->retry_after * SECOND);
+    return true;
 }
 
 static void on_timer(void *owner)
 {
     struct expect *expect = owner;
-    const struct expect_config *config = &expect->balancer->config->expect;
+    const struct expect_config *config = expect->config;
     struct buffer path = {0};
     buffer_printf(&path, "/apis/coordination.k8s.io/v1/namespaces/%s/leases?labelSelector=",
                   config->lease_namespace);
-    api_encode(&path, config->lease_selector);
+    text_percent_encode(&path, config->lease_selector);
     buffer_printf(&path, "&resourceVersion=0");
-    enum api_start start =
-        path.failed ? API_NO_SERVER : api_get(expect->api, "Leases", path.data, 0);
+    enum api_start start = api_get(expect->api, "Leases", &path, 0);
     buffer_clear(&path);
     expect->wants_server = start == API_NO_SERVER;
     if (start == API_STARTED)
@@ -92,13 +91,16 @@ static void on_timer(void *owner)
         set_count(expect, &expect->leases, 0,
                   expect->wants_server ? "there is no server to ask for Leases"
                                        : "there are no credentials to read Leases with");
-    poll_later(expect, 1, 0);
+    poll_later(expect, 0, 0);
 }
 
-void expect_restart(struct expect *expect)
+void expect_restart(struct expect *expect, const struct config *config,
+                    const struct pool_config *pool)
 {
-    bool on = expect->balancer->config->expect.lease_namespace && !expect->balancer->retired;
-    api_close(expect->api);
+    bool on = pool && pool->expect.lease_namespace;
+    expect->config = pool ? &pool->expect : NULL;
+    expect->interval = config->discovery_interval;
+    api_restart(expect->api, config);
     expect->wants_server = false;
     if (!on)
         expect->leases = (struct count){0};
@@ -107,7 +109,7 @@ void expect_restart(struct expect *expect)
 
 void expect_refresh(struct expect *expect, struct watcher *watcher)
 {
-    const char *path = expect->balancer->config->expect.file;
+    const char *path = expect->config->file;
     struct buffer text = {0};
     struct error error;
     unsigned value = 0;
@@ -129,24 +131,28 @@ void expect_follow_health(struct expect *expect)
 
 void expect_report(const struct expect *expect, struct pool_report *report)
 {
-    const struct expect_config *config = &expect->balancer->config->expect;
+    const struct expect_config *config = expect->config;
     report->expects = config->lease_namespace || config->file || config->minimum;
+    report->awaits_api |=
+        config->lease_namespace && !expect->leases.known && !expect->leases.last_error.text[0];
+    report->expect_status = expect->last_status;
     report->expected = expected(expect);
     report->expect_error = expect->leases.last_error.text[0] ? expect->leases.last_error.text
                                                              : expect->file.last_error.text;
 }
 
-struct expect *expect_new(struct balancer *balancer, struct balancer *apiservers)
+struct expect *expect_new(const struct upstream *upstream, const char *pool_name,
+                          struct pool *apiservers)
 {
     static const struct api_handlers handlers = {.done = on_done};
     struct expect *expect = calloc(1, sizeof *expect);
-    if (!expect || !(expect->api = api_new(apiservers, &handlers, expect))) {
+    if (!expect || !(expect->api = api_new(upstream, apiservers, &handlers, expect))) {
         free(expect);
         return NULL;
     }
-    expect->balancer = balancer;
+    expect->pool_name = pool_name;
     expect->random = process_random_seed();
-    timer_init(&expect->timer, balancer->context->loop, on_timer, expect);
+    timer_init(&expect->timer, upstream->loop, on_timer, expect);
     return expect;
 }
 

@@ -1,17 +1,19 @@
 /* How many servers a pool should have, from Leases or a file. It is only shown, so that a missing
- * server can be alerted on: it steers nothing and closes nothing. */
+ * server can be alerted on: it affects no connection. */
 #ifndef APILB_SOURCES_EXPECT_H
 #define APILB_SOURCES_EXPECT_H
 
 #include "format/report.h"
 #include "net/watcher.h"
-#include "proxy/balancer.h"
+#include "upstream/request.h"
 
-struct expect *expect_new(struct balancer *balancer, struct balancer *apiservers);
+struct expect *expect_new(const struct upstream *upstream, const char *pool_name,
+                          struct pool *apiservers);
 void expect_free(struct expect *expect);
 
-/* The configuration or the credentials have changed. */
-void expect_restart(struct expect *expect);
+/* As cluster_restart(). */
+void expect_restart(struct expect *expect, const struct config *config,
+                    const struct pool_config *pool);
 void expect_refresh(struct expect *expect, struct watcher *watcher);
 void expect_follow_health(struct expect *expect);
 void expect_report(const struct expect *expect, struct pool_report *report);

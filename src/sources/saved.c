@@ -5,27 +5,20 @@
 #include "os/clock.h"
 #include "os/log.h"
 #include "sources/cluster.h"
-#include "upstream/credentials.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define RETRY_WRITE (10 * SECOND)
-/* A clock that is far off at boot must not age a former server away before it was tried. */
-#define MAX_LOADED_AGE (FORMER_MAX_AGE - HOUR)
-
-enum trust {
-    TRUST_UNDECIDED,
-    TRUST_WITHHELD,  /* the list is not in the pool */
-    TRUST_ON_PAROLE, /* there is no CA, but the seeds are those that it was learned from */
-    TRUST_FULL,
-};
 
 struct saved {
-    struct balancer *apiservers;
-    const struct seeds *seeds;
-    struct saved_list state;
+    const struct upstream *upstream;
+    struct pool *pool;
+    const struct config *config;
+    bool read_only;
+    struct saved_list list;
+    bool published; /* the pool reflects the list, under this trust and filter */
     enum trust trust;
     uint64_t filter, directory, on_disk, unwritten; /* hashes */
     struct timer retry;
@@ -39,8 +32,7 @@ static uint64_t hash_text(const char *text, size_t length)
 
 static void load(struct saved *saved)
 {
-    const struct config *config = saved->apiservers->context->config;
-    struct path path = path_join(config->state_dir, SAVED_LIST_NAME);
+    struct path path = path_join(saved->config->state_dir, SAVED_LIST_NAME);
     struct buffer text = {0};
     struct error error;
     enum file_result result = file_read(path.text, JSON_MAX_BYTES, &text, &error);
@@ -48,149 +40,54 @@ static void load(struct saved *saved)
     timer_set(&saved->retry, NEVER);
     if (result == FILE_FAILED)
         log_warning("ignoring the saved list: %s", error.text);
-    else if (result == FILE_READ && !saved->state.servers.count &&
-             !saved_list_parse(text.data, text.length, &saved->state, &error))
+    else if (result == FILE_READ && !saved->list.servers.count &&
+             !saved_list_parse(text.data, text.length, &saved->list, &error))
         log_warning("ignoring the saved list: %s: %s", path.text, error.text);
     buffer_clear(&text);
 }
 
-static void put_in_pool(struct saved *saved)
+static void publish(struct saved *saved)
 {
-    const struct context *context = saved->apiservers->context;
-    const struct saved_list *state = &saved->state;
+    const struct saved_list *list = &saved->list;
+    const struct routes *routes = saved->upstream->routes;
     struct member members[POOL_MAX_SERVERS];
     usec now = clock_now();
     size_t count = 0;
-    for (size_t i = 0; i < state->former_count; i++) {
-        int64_t age = CLAMP(clock_wall() - state->former[i].delisted, 0, MAX_LOADED_AGE / SECOND);
-        members[count] =
-            (struct member){.address = state->former[i].address, .delisted_at = now - age * SECOND};
-        count += discovery_admit(context, &members[count]);
-    }
-    members_set(saved->apiservers->pool, SOURCE_FORMER, members, count, now);
-    count = 0;
-    for (size_t i = 0; i < state->servers.count; i++) {
-        members[count] = (struct member){.address = state->servers.items[i]};
-        count += discovery_admit(context, &members[count]);
-    }
-    members_set(saved->apiservers->pool, SOURCE_SAVED, members, count, now);
-}
-
-static bool seeds_are_unchanged(const struct saved *saved)
-{
-    const struct buffer *then = &saved->state.seeds;
-    struct buffer now = {0};
-    seeds_list(saved->seeds, &now);
-    bool same = hash_text(now.data, now.length) == hash_text(then->data, then->length);
-    buffer_clear(&now);
-    return same;
-}
-
-static enum trust decide(struct saved *saved)
-{
-    const struct context *context = saved->apiservers->context;
-    const struct tls *tls = context->credentials->tls;
-    if (!context->config->discovery)
-        return TRUST_WITHHELD;
-    if (!tls_has_authorities(tls))
-        return seeds_are_unchanged(saved) ? TRUST_ON_PAROLE : TRUST_WITHHELD;
-    if (saved->state.servers.count &&
-        !authorities_overlap(&saved->state.authorities, tls_fingerprints(tls))) {
-        log_warning("dropping the learned servers: they belong to a cluster with another CA");
-        saved_list_clear(&saved->state);
-        unlink(path_join(context->config->state_dir, SAVED_LIST_NAME).text);
-        saved->on_disk = 0;
-        saved->trust = TRUST_UNDECIDED;
-    }
-    return TRUST_FULL;
-}
-
-void saved_refresh(struct saved *saved)
-{
-    const struct config *config = saved->apiservers->context->config;
-    uint64_t directory = hash_text(config->state_dir, strlen(config->state_dir));
-    if (config->discovery && directory != saved->directory) {
-        bool had_list = saved->state.servers.count;
-        saved->directory = directory;
-        load(saved);
-        saved->trust = had_list ? saved->trust : TRUST_UNDECIDED;
-    }
-    uint64_t filter = hash_bytes(config->discovery_port, config->discovery_cidrs,
-                                 config->discovery_cidr_count * sizeof(struct cidr));
-    enum trust trust = decide(saved);
-    if (trust == saved->trust && filter == saved->filter)
+    members_forget_learned(saved->pool, now);
+    if (saved->trust == TRUST_NONE) {
+        if (saved->config->discovery && list->servers.count)
+            log_info("not using the saved list until there is a CA: the seeds have changed");
         return;
-    saved->trust = trust;
-    saved->filter = filter;
-    members_forget_learned(saved->apiservers->pool, clock_now());
-    if (trust != TRUST_WITHHELD)
-        put_in_pool(saved);
-    else if (config->discovery && saved->state.servers.count)
-        log_info("not using the saved list until there is a CA: the seeds have changed");
-    balancer_schedule(saved->apiservers);
-}
-
-/* It is saved as the cluster gave it, so that a wrong `discovery-port` can be taken back. */
-static struct address advertised(const struct server *server)
-{
-    struct address address = server->address;
-    address.port = server->advertised_port ? server->advertised_port : address.port;
-    return address;
-}
-
-/* A time that was saved before stays as it is, so that the text changes only with the list. */
-static struct former describe_former(const struct saved_list *old, const struct server *server)
-{
-    struct address address = advertised(server);
-    for (size_t i = 0; i < old->former_count; i++)
-        if (address_equal(&old->former[i].address, &address))
-            return old->former[i];
-    return (struct former){address,
-                           MAX(clock_wall() - (clock_now() - server->delisted_at) / SECOND, 0)};
-}
-
-static void take_from_pool(struct saved *saved)
-{
-    const struct buffer *authorities =
-        tls_fingerprints(saved->apiservers->context->credentials->tls);
-    struct saved_list state = {0};
-    const struct server *server;
-    POOL_FOREACH (server, saved->apiservers->pool) {
-        struct address address = advertised(server);
-        if (server->sources & (SOURCE_BIT(SOURCE_CLUSTER) | SOURCE_BIT(SOURCE_SAVED)))
-            address_set_add(&state.servers, &address);
-        else if ((server->sources & SOURCE_BIT(SOURCE_FORMER)) &&
-                 state.former_count < FORMER_MAX_COUNT)
-            state.former[state.former_count++] = describe_former(&saved->state, server);
     }
-    /* What `discovery-cidr` leaves out stays saved, so that a wrong range can be taken back too. */
-    for (size_t i = 0; i < saved->state.servers.count; i++) {
-        const struct address *old = &saved->state.servers.items[i];
-        if (!discovery_admit(saved->apiservers->context, &(struct member){.address = *old}))
-            address_set_add(&state.servers, old);
+    for (size_t i = 0; i < list->former_count; i++) {
+        members[count] =
+            (struct member){.address = list->former[i].address,
+                            .delisted_at = saved_delisted_at(&list->former[i], clock_wall(), now)};
+        count += cluster_admit(saved->config, routes, &members[count].address);
     }
-    buffer_add(&state.authorities, authorities->data, authorities->length);
-    seeds_list(saved->seeds, &state.seeds);
-    bool good = state.servers.count && !state.authorities.failed && !state.seeds.failed;
-    saved_list_clear(good ? &saved->state : &state);
-    if (good)
-        saved->state = state;
+    members_set(saved->pool, SOURCE_FORMER, members, count, now);
+    count = 0;
+    for (size_t i = 0; i < list->servers.count; i++) {
+        members[count] = (struct member){.address = list->servers.items[i]};
+        count += cluster_admit(saved->config, routes, &members[count].address);
+    }
+    members_set(saved->pool, SOURCE_SAVED, members, count, now);
 }
 
-static void write_out(void *owner)
+static void write_list(void *owner)
 {
     struct saved *saved = owner;
     struct buffer text = {0};
     struct error error = {"out of memory"};
-    if (saved->trust != TRUST_FULL || !saved->state.servers.count)
+    if (saved->read_only || saved->trust != TRUST_VERIFIED || !saved->list.servers.count)
         return;
-    saved_list_print(&saved->state, &text);
+    saved_list_print(&saved->list, &text);
     uint64_t hash = hash_text(text.data, text.length);
     if (hash == saved->unwritten && saved->retry.at != NEVER) {
-        /* Not yet: a try touches the directory, which a watcher may take for news. */
-    } else if (!text.failed && (hash == saved->on_disk ||
-                                file_replace(saved->apiservers->context->config->state_dir,
-                                             SAVED_LIST_NAME, text.data, text.length, &error))) {
+        /* Wait for the retry timer: a failed write fires inotify, and would loop. */
+    } else if (!text.failed &&
+               (hash == saved->on_disk || file_replace(saved->config->state_dir, SAVED_LIST_NAME,
+                                                       text.data, text.length, &error))) {
         saved->on_disk = hash;
         timer_set(&saved->retry, NEVER);
         if (log_error_change(&saved->last_error, LOG_INFO, "", NULL))
@@ -204,38 +101,76 @@ static void write_out(void *owner)
     buffer_clear(&text);
 }
 
-void saved_follow_pool(struct saved *saved)
+static void discard(struct saved *saved)
 {
-    if (saved->trust != TRUST_FULL)
+    log_warning("dropping the learned servers: they belong to a cluster with another CA");
+    saved_list_clear(&saved->list);
+    if (!saved->read_only)
+        unlink(path_join(saved->config->state_dir, SAVED_LIST_NAME).text);
+    saved->on_disk = 0;
+    saved->published = false;
+}
+
+void saved_refresh(struct saved *saved, const struct config *config, const struct buffer *seeds)
+{
+    const struct buffer *authorities = tls_fingerprints(saved->upstream->credentials->tls);
+    uint64_t directory = hash_text(config->state_dir, strlen(config->state_dir));
+    uint64_t filter = hash_bytes(config->discovery_port, config->discovery_cidrs,
+                                 config->discovery_cidr_count * sizeof(struct cidr));
+    saved->config = config;
+    if (config->discovery && directory != saved->directory) {
+        saved->directory = directory;
+        saved->published &= saved->list.servers.count > 0;
+        load(saved);
+    }
+    enum trust trust =
+        config->discovery ? saved_list_trust(&saved->list, authorities, seeds) : TRUST_NONE;
+    if (trust == TRUST_OTHER_CLUSTER) {
+        discard(saved);
+        trust = TRUST_VERIFIED;
+    }
+    bool changed = !saved->published || trust != saved->trust || filter != saved->filter;
+    saved->published = true;
+    saved->trust = trust;
+    saved->filter = filter;
+    if (changed)
+        publish(saved);
+    if (trust != TRUST_VERIFIED)
         return;
-    take_from_pool(saved);
-    write_out(saved);
+    buffer_assign(&saved->list.authorities, authorities);
+    buffer_assign(&saved->list.seeds, seeds);
+    write_list(saved);
+}
+
+void saved_record(struct saved *saved, const struct address_set *listed)
+{
+    saved_list_update(&saved->list, listed, clock_wall());
+    write_list(saved);
 }
 
 void saved_export(struct saved *saved, struct buffer *out)
 {
-    if (saved->state.servers.count)
-        saved_list_print(&saved->state, out);
+    if (saved->list.servers.count)
+        saved_list_print(&saved->list, out);
 }
 
 void saved_import(struct saved *saved, const struct buffer *text)
 {
-    struct saved_list state = {0};
+    struct saved_list list = {0};
     struct error ignored;
-    if (!saved_list_parse(text->data, text->length, &state, &ignored))
+    if (!saved_list_parse(text->data, text->length, &list, &ignored))
         return;
-    saved_list_clear(&saved->state);
-    saved->state = state;
+    saved_list_clear(&saved->list);
+    saved->list = list;
 }
 
-struct saved *saved_new(struct balancer *apiservers, const struct seeds *seeds)
+struct saved *saved_new(const struct upstream *upstream, struct pool *apiservers, bool read_only)
 {
     struct saved *saved = calloc(1, sizeof *saved);
     if (!saved)
         return NULL;
-    saved->apiservers = apiservers;
-    saved->seeds = seeds;
-    timer_init(&saved->retry, apiservers->context->loop, write_out, saved);
+    *saved = (struct saved){.upstream = upstream, .pool = apiservers, .read_only = read_only};
+    timer_init(&saved->retry, upstream->loop, write_list, saved);
     return saved;
 }
 
@@ -244,6 +179,6 @@ void saved_free(struct saved *saved)
     if (!saved)
         return;
     timer_set(&saved->retry, NEVER);
-    saved_list_clear(&saved->state);
+    saved_list_clear(&saved->list);
     free(saved);
 }

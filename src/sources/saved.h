@@ -1,20 +1,20 @@
-/* The apiservers learned from the cluster: kept on disk, and given up when the node is moved to
- * another cluster. */
+/* The `saved` and `former` sources. The cluster's answers go into the saved list, and from there to
+ * the disk. The list goes into the pool at start-up, and when the trust in it changes. */
 #ifndef APILB_SOURCES_SAVED_H
 #define APILB_SOURCES_SAVED_H
 
-#include "sources/seeds.h"
+#include "policy/members.h"
+#include "upstream/request.h"
 
-struct saved *saved_new(struct balancer *apiservers, const struct seeds *seeds);
+struct saved *saved_new(const struct upstream *upstream, struct pool *apiservers, bool read_only);
 void saved_free(struct saved *saved);
 
-/* Decides whether the learned servers belong to this node's cluster. Call it after the
- * credentials and the seeds have been reviewed. */
-void saved_refresh(struct saved *saved);
-/* Writes the list, if it has changed. */
-void saved_follow_pool(struct saved *saved);
+/* Call after the credentials and the seeds have been refreshed. `config` is borrowed until the next
+ * call, and `seeds` is from seeds_list(). */
+void saved_refresh(struct saved *saved, const struct config *config, const struct buffer *seeds);
+void saved_record(struct saved *saved, const struct address_set *listed);
 
-/* The list as text, for the next process; and taking that over, before the first review. */
+/* The list as text, for the next process. Import it before the first refresh. */
 void saved_export(struct saved *saved, struct buffer *out);
 void saved_import(struct saved *saved, const struct buffer *text);
 

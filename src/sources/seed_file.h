@@ -1,4 +1,4 @@
-/* A `server-file`, as last it was good. Emptying, breaking or deleting it changes nothing. */
+/* A `server-file`, as it last was when valid. Emptying, breaking or deleting it changes nothing. */
 #ifndef APILB_SOURCES_SEED_FILE_H
 #define APILB_SOURCES_SEED_FILE_H
 

@@ -1,13 +1,12 @@
 #include "sources/seeds.h"
-#include "daemon/listeners.h"
+
 #include "os/clock.h"
 #include "os/log.h"
 #include "policy/choice.h"
 #include "policy/members.h"
 #include "sources/seed_file.h"
-#include "upstream/credentials.h"
+
 #include "upstream/name.h"
-#include "upstream/routes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,11 +14,14 @@
 #define MAX_HOSTS ((size_t)2 * POOL_MAX_SERVERS)
 
 struct seeds {
-    struct balancer *balancer;
+    const struct upstream *upstream;
+    struct pool *pool;
+    const struct pool_config *config;
+    bool use_kubeconfig;
     struct seed_file file;
     struct host fallback; /* the kubeconfig's server */
     bool has_fallback;
-    bool file_is_wanting; /* there is a server file, but it leads to no address so far */
+    bool file_is_empty; /* there is a server file, but it leads to no address so far */
     struct name **names;
     size_t name_count;
     struct error last_error;
@@ -32,7 +34,7 @@ struct hosts {
 
 static struct hosts hosts_of(const struct seeds *seeds, enum source source)
 {
-    const struct pool_config *config = seeds->balancer->config;
+    const struct pool_config *config = seeds->config;
     if (source == SOURCE_FILE)
         return (struct hosts){seeds->file.hosts, seeds->file.count};
     if (seeds->has_fallback)
@@ -49,109 +51,110 @@ static struct name **find_name(struct name **names, size_t count, const char *te
 }
 
 /* One source's members, as they are gathered. */
-struct roll {
+struct member_list {
     struct member members[POOL_MAX_SERVERS];
     size_t count;
     struct error *last_error;
 };
 
-static void enrol(const struct seeds *seeds, struct roll *roll, const struct host *host,
-                  struct address address)
+static void add_member(const struct seeds *seeds, struct member_list *list, const struct host *host,
+                       struct address address)
 {
     address.port = host->address.port;
     if (address.family != AF_UNSPEC && !address_can_serve(&address))
-        error_set(roll->last_error, "%s leads to %s, which can't be a server",
+        error_set(list->last_error, "%s leads to %s, which can't be a server",
                   host_format(host).text, address_format(&address).text);
-    else if (ports_reached_by(seeds->balancer->context->ports, &address))
-        error_set(roll->last_error, "%s is apilb's own listener, so it is not used",
+    else if (routes_address_is_own(seeds->upstream->routes, &address))
+        error_set(list->last_error, "%s is apilb's own listener, so it is not used",
                   host_format(host).text);
-    else if (roll->count == POOL_MAX_SERVERS)
-        error_set(roll->last_error, "the seeds are over the limit of %d servers", POOL_MAX_SERVERS);
+    else if (list->count == POOL_MAX_SERVERS)
+        error_set(list->last_error, "the seeds are over the limit of %d servers", POOL_MAX_SERVERS);
     else
-        roll->members[roll->count++] =
+        list->members[list->count++] =
             (struct member){.address = address, .name = host->name[0] ? host->name : NULL};
 }
 
-static void gather(const struct seeds *seeds, enum source source, struct roll *roll)
+static void gather(const struct seeds *seeds, enum source source, struct member_list *list)
 {
     struct hosts hosts = hosts_of(seeds, source);
     for (const struct host *host = hosts.items; hosts.count--; host++) {
         struct name **found = find_name(seeds->names, seeds->name_count, host->name);
         const struct name *name = found ? *found : NULL;
-        for (size_t i = 0; name && i < name->count; i++)
-            enrol(seeds, roll, host, name->addresses[i]);
+        for (size_t i = 0; name && i < name->dns.count; i++)
+            add_member(seeds, list, host, name->dns.addresses[i]);
         /* Behind a proxy, it may be that only the proxy can resolve outside names. */
         bool left_to_proxy =
-            name && !name->count && name->last_error.text[0] &&
-            routes_find(seeds->balancer->context->routes, host->name, &host->address).proxied;
+            name && !name->dns.count && name->last_error.text[0] &&
+            routes_find(seeds->upstream->routes, host->name, &host->address, host->address.port)
+                .proxied;
         if (!host->name[0] || left_to_proxy)
-            enrol(seeds, roll, host, host->address);
+            add_member(seeds, list, host, host->address);
     }
 }
 
-/* A server keeps one name. It should be the one that `no-proxy`, or else `prefer`, speaks of. */
-static bool has_weightier_name(const struct seeds *seeds, const struct member *a,
-                               const struct member *b)
+/* A server keeps one name. Prefer the one that `no-proxy`, or else `prefer`, matches. */
+static bool has_better_name(const struct seeds *seeds, const struct member *a,
+                            const struct member *b)
 {
-    struct routes *routes = seeds->balancer->context->routes;
-    const struct rules *rules = &seeds->balancer->config->rules;
+    struct routes *routes = seeds->upstream->routes;
+    const struct rules *rules = &seeds->config->rules;
     if (!a->name || !b->name)
         return a->name;
-    bool proxied = routes_find(routes, a->name, &a->address).proxied;
-    if (proxied != routes_find(routes, b->name, &b->address).proxied)
+    bool proxied = routes_find(routes, a->name, &a->address, a->address.port).proxied;
+    if (proxied != routes_find(routes, b->name, &b->address, b->address.port).proxied)
         return !proxied;
     return choice_preference(rules, a->name, &a->address) <
            choice_preference(rules, b->name, &b->address);
 }
 
 /* Gives `member` the name of any other seed for its address, if that one matters more. */
-static void compare_names(const struct seeds *seeds, struct member *member, const struct roll *roll)
+static void choose_name(const struct seeds *seeds, struct member *member,
+                        const struct member_list *list)
 {
-    for (const struct member *other = roll->members; other < roll->members + roll->count; other++)
+    for (const struct member *other = list->members; other < list->members + list->count; other++)
         if (other->name != member->name && member->address.family != AF_UNSPEC &&
             address_equal(&other->address, &member->address) &&
-            has_weightier_name(seeds, other, member))
+            has_better_name(seeds, other, member))
             member->name = other->name;
 }
 
-static void publish_roll(struct seeds *seeds, enum source source, struct roll *roll,
-                         const struct roll *other)
+static void publish_source(struct seeds *seeds, enum source source, struct member_list *list,
+                           const struct member_list *other)
 {
-    for (size_t i = 0; i < roll->count; i++) {
-        compare_names(seeds, &roll->members[i], roll);
-        compare_names(seeds, &roll->members[i], other);
+    for (size_t i = 0; i < list->count; i++) {
+        choose_name(seeds, &list->members[i], list);
+        choose_name(seeds, &list->members[i], other);
     }
-    if (!members_set(seeds->balancer->pool, source, roll->members, roll->count, clock_now()))
-        error_set(roll->last_error, "there is no memory or room for every seed");
+    if (!members_set(seeds->pool, source, list->members, list->count, clock_now()))
+        error_set(list->last_error, "there is no memory or room for every seed");
 }
 
 static void publish(void *owner)
 {
     struct seeds *seeds = owner;
-    struct error trouble = {0};
-    struct roll configured = {.last_error = &trouble}, filed = {.last_error = &trouble};
-    if (seeds->balancer->retired || seeds->balancer->config->port)
+    struct error error = {0};
+    struct member_list configured = {.last_error = &error}, from_file = {.last_error = &error};
+    if (!seeds->config || seeds->config->port)
         return;
     gather(seeds, SOURCE_SEED, &configured);
-    gather(seeds, SOURCE_FILE, &filed);
-    publish_roll(seeds, SOURCE_SEED, &configured, &filed);
-    seeds->file_is_wanting = seeds->balancer->config->server_file && !filed.count;
-    if (!seeds->file_is_wanting)
-        publish_roll(seeds, SOURCE_FILE, &filed, &configured);
-    log_error_change(&seeds->last_error, LOG_WARNING, seeds->balancer->config->name,
-                     trouble.text[0] ? trouble.text : NULL);
-    balancer_schedule(seeds->balancer);
+    gather(seeds, SOURCE_FILE, &from_file);
+    publish_source(seeds, SOURCE_SEED, &configured, &from_file);
+    seeds->file_is_empty = seeds->config->server_file && !from_file.count;
+    if (!seeds->file_is_empty)
+        publish_source(seeds, SOURCE_FILE, &from_file, &configured);
+    log_error_change(&seeds->last_error, LOG_WARNING, seeds->config->name,
+                     error.text[0] ? error.text : NULL);
 }
 
 static bool leads_elsewhere(const char *name, struct address address, void *owner)
 {
     const struct seeds *seeds = owner;
-    for (enum source source = SOURCE_SEED; source <= SOURCE_FILE; source++) {
+    for (enum source source = SOURCE_SEED; seeds->config && source <= SOURCE_FILE; source++) {
         struct hosts hosts = hosts_of(seeds, source);
         for (const struct host *host = hosts.items; hosts.count--; host++) {
             address.port = host->address.port;
             if (strcmp(host->name, name) == 0 &&
-                !ports_reached_by(seeds->balancer->context->ports, &address))
+                !routes_address_is_own(seeds->upstream->routes, &address))
                 return true;
         }
     }
@@ -166,10 +169,11 @@ static void free_names(struct seeds *seeds)
 }
 
 /* Names that are still wanted keep their addresses and their schedule. */
-static void review_names(struct seeds *seeds)
+static void refresh_names(struct seeds *seeds)
 {
     size_t most = hosts_of(seeds, SOURCE_SEED).count + hosts_of(seeds, SOURCE_FILE).count,
            count = 0;
+    const struct name_handlers handlers = {.changed = publish, .accepts = leads_elsewhere};
     struct name **names = calloc(most + 1, sizeof(struct name *));
     if (!names)
         return;
@@ -180,9 +184,8 @@ static void review_names(struct seeds *seeds)
                 continue;
             struct name **old = find_name(seeds->names, seeds->name_count, host->name);
             names[count] =
-                old ? *old : name_new(seeds->balancer->context->loop, host->name, publish, seeds);
-            if (names[count])
-                names[count++]->admits = leads_elsewhere;
+                old ? *old : name_new(seeds->upstream->loop, host->name, handlers, seeds);
+            count += names[count] != NULL;
             if (old)
                 *old = NULL;
         }
@@ -193,15 +196,13 @@ static void review_names(struct seeds *seeds)
 }
 
 /* The old server stays if the kubeconfig vanishes, or comes to name apilb. */
-static void review_fallback(struct seeds *seeds)
+static void refresh_fallback(struct seeds *seeds)
 {
-    const struct context *context = seeds->balancer->context;
-    const struct pool_config *config = seeds->balancer->config;
-    const struct kubeconfig *kubeconfig = context->credentials->kubeconfig;
-    if (config != &context->config->pools[0] || config->seed_count || config->server_file) {
+    const struct kubeconfig *kubeconfig = seeds->upstream->credentials->kubeconfig;
+    if (!seeds->use_kubeconfig || seeds->config->seed_count || seeds->config->server_file) {
         seeds->has_fallback = false;
     } else if (kubeconfig && kubeconfig->has_server &&
-               !ports_named_by(context->ports, &kubeconfig->server)) {
+               !routes_host_is_own(seeds->upstream->routes, &kubeconfig->server)) {
         seeds->fallback = kubeconfig->server;
         seeds->has_fallback = true;
     }
@@ -209,10 +210,10 @@ static void review_fallback(struct seeds *seeds)
 
 void seeds_refresh(struct seeds *seeds, struct watcher *watcher)
 {
-    const struct pool_config *config = seeds->balancer->config;
-    review_fallback(seeds);
+    const struct pool_config *config = seeds->config;
+    refresh_fallback(seeds);
     seed_file_refresh(&seeds->file, config->name, config->server_file, watcher);
-    review_names(seeds);
+    refresh_names(seeds);
     publish(seeds);
 }
 
@@ -220,8 +221,8 @@ static bool leads_to(const struct name *name, const struct server *server)
 {
     struct address address = server->address;
     address.port = 0;
-    for (size_t i = 0; i < name->count; i++)
-        if (address_equal(&name->addresses[i], &address))
+    for (size_t i = 0; i < name->dns.count; i++)
+        if (address_equal(&name->dns.addresses[i], &address))
             return true;
     return strcmp(server->name, name->text) == 0;
 }
@@ -229,27 +230,23 @@ static bool leads_to(const struct name *name, const struct server *server)
 void seeds_follow_health(struct seeds *seeds)
 {
     for (size_t i = 0; i < seeds->name_count; i++) {
-        bool hope = false;
+        bool may_work = false;
         const struct server *server;
-        POOL_FOREACH (server, seeds->balancer->pool)
-            hope |= leads_to(seeds->names[i], server) &&
-                    (server->health.usable || server->health.state == STATE_UNKNOWN);
-        name_set_urgent(seeds->names[i], !hope);
+        POOL_FOREACH (server, seeds->pool)
+            may_work |= leads_to(seeds->names[i], server) &&
+                        (server->health.usable || server->health.state == STATE_UNKNOWN);
+        name_set_urgent(seeds->names[i], !may_work);
     }
 }
 
-void seeds_recall_filed(struct seeds *seeds, struct server *server)
-{
-    if (seeds->file_is_wanting)
-        members_restore(server, SOURCE_FILE, clock_now());
-}
-
-void seeds_recall(struct seeds *seeds, const char *name, const struct address *address)
+void seeds_restore(struct seeds *seeds, struct server *server, const char *name, bool in_file)
 {
     struct name **found = find_name(seeds->names, seeds->name_count, name);
-    if (!found || address->family == AF_UNSPEC)
+    if (in_file && seeds->file_is_empty)
+        members_restore(server, SOURCE_FILE, clock_now());
+    if (!found || server->address.family == AF_UNSPEC)
         return;
-    name_recall(*found, address);
+    name_restore(*found, &server->address);
     publish(seeds);
 }
 
@@ -274,21 +271,38 @@ void seeds_list(const struct seeds *seeds, struct buffer *out)
             buffer_printf(out, "%s\n", host_format(all[i]).text);
 }
 
-const char *seeds_trouble(const struct seeds *seeds)
+bool seeds_are_resolved(const struct seeds *seeds)
 {
-    if (seeds->file.last_error.text[0])
-        return seeds->file.last_error.text;
     for (size_t i = 0; i < seeds->name_count; i++)
-        if (seeds->names[i]->last_error.text[0])
-            return seeds->names[i]->last_error.text;
-    return seeds->last_error.text;
+        if (!seeds->names[i]->dns.resolved_at)
+            return false;
+    return true;
 }
 
-struct seeds *seeds_new(struct balancer *balancer)
+const char *seeds_error(const struct seeds *seeds, size_t index, enum seed_error *kind)
+{
+    *kind = SEED_ERROR_FILE;
+    if (seeds->file.last_error.text[0] && !index--)
+        return seeds->file.last_error.text;
+    *kind = SEED_ERROR_NAME;
+    for (size_t i = 0; i < seeds->name_count; i++)
+        if (seeds->names[i]->last_error.text[0] && !index--)
+            return seeds->names[i]->last_error.text;
+    *kind = SEED_ERROR_ADDRESS;
+    return seeds->last_error.text[0] && !index ? seeds->last_error.text : NULL;
+}
+
+void seeds_configure(struct seeds *seeds, const struct pool_config *config, bool use_kubeconfig)
+{
+    seeds->config = config;
+    seeds->use_kubeconfig = use_kubeconfig;
+}
+
+struct seeds *seeds_new(const struct upstream *upstream, struct pool *pool)
 {
     struct seeds *seeds = calloc(1, sizeof *seeds);
     if (seeds)
-        seeds->balancer = balancer;
+        *seeds = (struct seeds){.upstream = upstream, .pool = pool};
     return seeds;
 }
 

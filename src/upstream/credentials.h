@@ -1,5 +1,5 @@
 /* The CA and the node's credentials, from the kubeconfig and `ca-file`. They may appear late,
- * rotate or vanish. What is absent is given up; what is there but broken changes nothing. */
+ * rotate or vanish. A file that is absent removes what it gave; a broken one changes nothing. */
 #ifndef APILB_UPSTREAM_CREDENTIALS_H
 #define APILB_UPSTREAM_CREDENTIALS_H
 
@@ -8,7 +8,7 @@
 #include "net/tls.h"
 #include "net/watcher.h"
 
-/* From mild to grave. */
+/* In rising order of severity. */
 enum credentials_fault {
     CREDENTIALS_FINE,
     CREDENTIALS_ABSENT, /* as before a join */
@@ -33,6 +33,7 @@ void credentials_free(struct credentials *credentials);
 /* Reads the files again. `watcher` may be NULL. Returns whether requests would now differ. */
 bool credentials_refresh(struct credentials *credentials, const struct config *config,
                          struct watcher *watcher);
-bool credentials_has_identity(const struct credentials *credentials);
+/* Whether there is both a CA and a certificate or token, as API requests need. */
+bool credentials_are_complete(const struct credentials *credentials);
 
 #endif

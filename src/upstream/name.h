@@ -1,36 +1,36 @@
-/* A host name that is kept resolved. A failed, empty or useless answer replaces nothing. */
+/* A host name that is kept resolved. */
 #ifndef APILB_UPSTREAM_NAME_H
 #define APILB_UPSTREAM_NAME_H
 
 #include "base/host.h"
-#include "net/loop.h"
 #include "net/resolver.h"
+#include "policy/dns.h"
 
-/* Read-only outside name.c, but for `admits`. */
+/* Both are optional. */
+struct name_handlers {
+    /* The addresses or the error have changed. Must not free the name. */
+    void (*changed)(void *owner);
+    /* Whether the owner could dial an address of this name. */
+    bool (*accepts)(const char *name, struct address address, void *owner);
+};
+
+/* Read-only outside name.c. */
 struct name {
     char text[HOST_NAME_SIZE];
-    struct address *addresses; /* with port 0 */
-    size_t count;
-    struct error last_error; /* of the latest round; empty if it found something */
-
-    struct loop *loop;
+    struct dns_entry dns;
+    struct error last_error; /* of the latest round; empty if it found an address */
     struct timer timer;
     struct lookup *lookup;
-    usec resolved_at, lifetime;
-    unsigned retries;
-    bool urgent;
-    void (*changed)(void *owner);
-    /* Optional: whether the owner could use an address. */
-    bool (*admits)(const char *name, struct address address, void *owner);
+    struct name_handlers handlers;
     void *owner;
 };
 
-/* `changed` is called when the addresses or the trouble change. It must not free the name. */
-struct name *name_new(struct loop *loop, const char *text, void (*changed)(void *), void *owner);
+struct name *name_new(struct loop *loop, const char *text, struct name_handlers handlers,
+                      void *owner);
 void name_free(struct name *name);
-/* While none of its addresses is of any use, a name is resolved sooner than its TTL says. */
+/* While none of its addresses is usable, a name is resolved sooner than its TTL says. */
 void name_set_urgent(struct name *name, bool urgent);
 /* Adds an address that an earlier process knew, to serve until DNS answers. */
-void name_recall(struct name *name, const struct address *address);
+void name_restore(struct name *name, const struct address *address);
 
 #endif

@@ -2,28 +2,27 @@
 #include "base/text.h"
 #include "config/no_proxy.h"
 #include "os/clock.h"
+
 #include "upstream/name.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-/* Many dials may fail at one of the proxy's addresses together. They count as one. */
-#define TURN_GAP (250 * MILLISECOND)
 
 struct routes {
     struct loop *loop;
     const struct proxy_config *proxy;
     struct name *name; /* the proxy's */
     struct buffer authorization;
-    size_t turn;
-    usec turned_at;
+
+    listener_test *is_listener;
+    void *owner;
 };
 
-struct routes *routes_new(struct loop *loop)
+struct routes *routes_new(struct loop *loop, listener_test *is_listener, void *owner)
 {
     struct routes *routes = calloc(1, sizeof *routes);
     if (routes)
-        routes->loop = loop;
+        *routes = (struct routes){.loop = loop, .is_listener = is_listener, .owner = owner};
     return routes;
 }
 
@@ -36,18 +35,14 @@ void routes_free(struct routes *routes)
     free(routes);
 }
 
-static void on_name_changed(void *owner)
-{
-    (void)owner; /* the addresses are looked at for each dial */
-}
-
 void routes_configure(struct routes *routes, const struct proxy_config *proxy)
 {
     const char *name = proxy->enabled ? proxy->host.name : "";
     routes->proxy = proxy;
     if (!routes->name || strcmp(routes->name->text, name) != 0) {
         name_free(routes->name);
-        routes->name = name[0] ? name_new(routes->loop, name, on_name_changed, routes) : NULL;
+        routes->name =
+            name[0] ? name_new(routes->loop, name, (struct name_handlers){0}, NULL) : NULL;
     }
     struct buffer plain = {0};
     buffer_clear(&routes->authorization);
@@ -57,8 +52,8 @@ void routes_configure(struct routes *routes, const struct proxy_config *proxy)
     buffer_clear(&plain);
 }
 
-struct route routes_find_port(struct routes *routes, const char *name,
-                              const struct address *address, uint16_t port)
+struct route routes_find(struct routes *routes, const char *name, const struct address *address,
+                         uint16_t port)
 {
     const struct proxy_config *proxy = routes->proxy;
     struct host target = {.address = *address};
@@ -72,22 +67,25 @@ struct route routes_find_port(struct routes *routes, const char *name,
                           .proxied = true,
                           .target = host_format(&target),
                           .authorization = routes->authorization.data};
-    if (routes->name && routes->name->count) {
-        route.address = routes->name->addresses[routes->turn % routes->name->count];
+    if (routes->name && routes->name->dns.count) {
+        route.address = dns_choose(&routes->name->dns);
         route.address.port = proxy->host.address.port;
     }
     return route;
 }
 
-struct route routes_find(struct routes *routes, const char *name, const struct address *address)
+bool routes_host_is_own(const struct routes *routes, const struct host *host)
 {
-    return routes_find_port(routes, name, address, address->port);
+    return routes->is_listener(host, routes->owner);
+}
+
+bool routes_address_is_own(const struct routes *routes, const struct address *address)
+{
+    return routes_host_is_own(routes, &(struct host){.address = *address});
 }
 
 void routes_note_failure(struct routes *routes, const struct failure *failure)
 {
-    if (!failure->at_proxy || clock_now() < routes->turned_at + TURN_GAP)
-        return;
-    routes->turn++;
-    routes->turned_at = clock_now();
+    if (failure->at_proxy && routes->name)
+        dns_note_failure(&routes->name->dns, clock_now());
 }

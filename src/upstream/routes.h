@@ -1,22 +1,27 @@
-/* The way to each server: direct, or through the proxy. It is the same for clients, probes and
- * discovery. */
+/* The route to each server: direct, or through the HTTP proxy. It is the same for clients, probes
+ * and discovery. */
 #ifndef APILB_UPSTREAM_ROUTES_H
 #define APILB_UPSTREAM_ROUTES_H
 
 #include "config/config.h"
 #include "net/connector.h"
 
-struct routes *routes_new(struct loop *loop);
+/* Whether a dial to `host` would reach one of apilb's own listeners. */
+typedef bool listener_test(const struct host *host, void *owner);
+
+struct routes *routes_new(struct loop *loop, listener_test *is_listener, void *owner);
 void routes_free(struct routes *routes);
 /* `proxy` is borrowed until the next call. */
 void routes_configure(struct routes *routes, const struct proxy_config *proxy);
 
-/* `name` is the seed that led to the address, or "". The route lasts until the next reload. */
-struct route routes_find(struct routes *routes, const char *name, const struct address *address);
-/* To another port of that server, by the same way. */
-struct route routes_find_port(struct routes *routes, const char *name,
-                              const struct address *address, uint16_t port);
-/* So that a proxy with several addresses is tried at the next. */
+/* To a port of the server at `address`; the server's own port decides whether `no-proxy` matches.
+ * `name` is the seed that led to it, or "". The route lasts until the next reload. */
+struct route routes_find(struct routes *routes, const char *name, const struct address *address,
+                         uint16_t port);
+
+bool routes_host_is_own(const struct routes *routes, const struct host *host);
+bool routes_address_is_own(const struct routes *routes, const struct address *address);
+/* Takes the failure of any dial or request, so that the proxy's next address can be tried. */
 void routes_note_failure(struct routes *routes, const struct failure *failure);
 
 #endif

@@ -9,8 +9,9 @@
 
 /* CPU time, as measured on kube-apiserver 1.34. A relist is taken to be five reads of etcd. */
 static const usec costs[] = {
-    [MESSAGE_HELLO] = 5400, [MESSAGE_READYZ] = 720,      [MESSAGE_VERSION] = 490,
-    [MESSAGE_POLL] = 710,   [MESSAGE_RELIST] = 5 * 1460, [MESSAGE_REQUEST] = 1460,
+    [MESSAGE_HELLO] = 5400,   [MESSAGE_READYZ] = 720, [MESSAGE_VERSION] = 490,
+    [MESSAGE_LIST] = 490,     [MESSAGE_POLL] = 710,   [MESSAGE_RELIST] = 5 * 1460,
+    [MESSAGE_REQUEST] = 1460,
 };
 
 static usec duration_of(const struct event *job)
@@ -80,10 +81,15 @@ static void answer(struct apiserver *api, struct event job)
         flow_reply(flow, MESSAGE_GREETED, 0);
         return;
     }
-    bool waits = world.etcd_stalled && !api->is.unauthorized && job.message != MESSAGE_VERSION &&
-                 job.message != MESSAGE_POLL;
+    bool polls = job.message == MESSAGE_POLL || job.message == MESSAGE_LIST;
+    bool waits =
+        world.etcd_stalled && !api->is.unauthorized && job.message != MESSAGE_VERSION && !polls;
     bool unready = job.message == MESSAGE_READYZ && api->is.phase != PHASE_SERVING;
     job.status = api->is.unauthorized ? 401 : waits || unready ? 500 : 200;
+    if (job.message == MESSAGE_LIST && job.status == 200)
+        job.status = 403;
+    if (polls && api->is.poll_status)
+        job.status = (uint16_t)api->is.poll_status;
     job.run = reply;
     if (waits)
         world_schedule(ETCD_TIMEOUT, job);

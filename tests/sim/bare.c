@@ -122,7 +122,7 @@ const char *bare_held(void)
 
 static bool likes_the_alphabet(uint64_t identity)
 {
-    struct pool *pool = pool_new(&bare.rules, identity, 0);
+    struct pool *pool = pool_new("apiserver", &bare.rules, identity, 0);
     uint64_t last = UINT64_MAX;
     bool ordered = true;
     for (const char *letter = "ABCDE"; *letter && ordered; letter++) {
@@ -143,7 +143,7 @@ static void set_up(void)
     uint64_t identity = 0;
     while (!likes_the_alphabet(identity))
         identity++;
-    bare.pool = pool_new(&bare.rules, identity, 1);
+    bare.pool = pool_new("apiserver", &bare.rules, identity, 1);
 }
 
 static void tear_down(void)

@@ -139,10 +139,8 @@ static void receive(struct flow *flow, enum message message, unsigned status)
         dial_answered(&client->dial, index, false, world.now);
     } else {
         drop_attempt(flow);
-        enum verdict verdict = message == MESSAGE_REFUSED     ? VERDICT_REFUSED
-                               : message == MESSAGE_TIMED_OUT ? VERDICT_UNREACHABLE
-                                                              : VERDICT_UNREADY;
-        dial_failed(&client->dial, index, verdict, "a dial failed", world.now);
+        dial_failed(&client->dial, index, answer_of_failure(network_failure(message)),
+                    "a dial failed", world.now);
     }
     drive(client);
 }
@@ -165,6 +163,12 @@ static void redrive(const struct event *event)
     struct client *client = whose_timer(event);
     if (client)
         drive(client);
+}
+
+void client_wake(struct client *client)
+{
+    if (client->dialling)
+        set_timer(client, 0, redrive);
 }
 
 static void drive(struct client *client)

@@ -72,6 +72,8 @@ static void play_quick_set(void)
                 .name = "chaos", .seed = servers * 100, .nodes = 20, .apiservers = servers},
             10);
     play_named((struct setup){.name = "freeze", .seed = 1, .nodes = 5000, .apiservers = 3}, 1);
+    play_named((struct setup){.name = "failing-polls", .seed = 1, .nodes = 5000, .apiservers = 3},
+               1);
     play_named((struct setup){.name = "rebalance", .seed = 1, .nodes = 5000, .apiservers = 3}, 1);
 }
 

@@ -12,6 +12,13 @@ bool network_is_cut(const struct node *node, const struct apiserver *api)
     return node->offline || node->index % 100 < api->is.cut_percent;
 }
 
+enum failure_kind network_failure(enum message message)
+{
+    return message == MESSAGE_REFUSED     ? FAILURE_REFUSED
+           : message == MESSAGE_TIMED_OUT ? FAILURE_UNREACHABLE
+                                          : FAILURE_BROKEN;
+}
+
 static bool is_void(const struct event *event)
 {
     return ((const struct flow *)event->subject)->epoch != event->epoch;

@@ -1,9 +1,8 @@
-/* Stands in for the daemon's loop: it runs the pool's timer, and carries out its actions. */
+/* The event loop of one node: it runs the pool's timer, and carries out its actions. */
 #include "base/random.h"
 #include "policy/members.h"
 #include "referee.h"
 
-#define DISCOVERY_INTERVAL (10 * SECOND)
 #define MAX_PASSES_AT_ONCE 100
 
 struct apiserver *node_api(const struct server *server)
@@ -35,33 +34,14 @@ static void close_links(struct node *node, const struct action *action)
         world.tally.last_eviction_at = world.now;
 }
 
-static void discover(const struct event *event);
-
-static void poll_within(struct node *node, usec delay)
-{
-    if (node->poll_at && node->poll_at <= world.now + delay)
-        return;
-    node->poll_at = world.now + delay;
-    world_schedule(delay,
-                   (struct event){.run = discover, .node = node, .epoch = ++node->poll_epoch});
-}
-
-static void discover(const struct event *event)
-{
-    struct node *node = event->node;
-    if (event->epoch != node->poll_epoch)
-        return;
-    prober_poll(node);
-    node->poll_at = 0;
-    poll_within(node, random_scale(&world.random, DISCOVERY_INTERVAL, 90, 110));
-}
-
 static void report_change(struct node *node, const struct server *server)
 {
     struct apiserver *api = node_api(server);
     world_trace(node, "server %u is %s: %s", api->index, state_name(server->health.state),
                 server->health.reason);
-    poll_within(node, random_scale(&world.random, SECOND, 50, 200));
+    struct client *client;
+    LIST_FOREACH (client, &node->clients, entry)
+        client_wake(client);
     world.tally.changes++;
     world.tally.deaths += server->health.state == STATE_DEAD;
     referee_declared(node, api, server->health.state);
@@ -106,6 +86,7 @@ static void wake(const struct event *event)
 
 void node_settle(struct node *node)
 {
+    poller_update(node);
     referee_audit(node);
     if (node->pool->deadline >= node->timer_at)
         return;
@@ -117,7 +98,8 @@ void node_settle(struct node *node)
 void node_boot(struct node *node)
 {
     uint64_t identity = hash_bytes(world.setup.seed, &node->index, sizeof node->index);
-    node->pool = pool_new(&world.rules, identity, random_below(&world.random, UINT64_MAX));
+    node->pool =
+        pool_new("apiserver", &world.rules, identity, random_below(&world.random, UINT64_MAX));
     REQUIRE(node->pool, "out of memory");
     node->changed_at = node->audited_at = world.now;
 
@@ -127,7 +109,8 @@ void node_boot(struct node *node)
         if (!api->is.delisted)
             saved[count++] = (struct member){.address = api_address(api)};
     members_set(node->pool, SOURCE_SAVED, saved, count, world.now);
-    poll_within(node, 0);
+    poller_start(node);
+    node_settle(node);
 }
 
 void node_halt(struct node *node)

@@ -130,6 +130,18 @@ static void etcd_stall(void)
     require_no_cascade(0, per_node_and_server(2));
 }
 
+/* Each node may try every other server once, and after that one a minute. */
+static void failing_polls(void)
+{
+    fleet_prepare(MIXED);
+    for (unsigned status = 401; status; status = status == 401 ? 500 : 0) {
+        EACH_API (api)
+            API_SET(api, .poll_status = status);
+        world_run(MINUTE);
+    }
+    require_no_cascade(0, (world.setup.apiservers - 1 + 2.0) * world.setup.nodes);
+}
+
 static void overload(void)
 {
     fleet_prepare(MIXED);
@@ -196,6 +208,7 @@ const struct scenario scenarios[] = {
     {"outage", outage, "the network is down for a minute"},
     {"flap", flap, "one server freezes ten times, and another is slow"},
     {"etcd-stall", etcd_stall, "etcd stalls for a minute"},
+    {"failing-polls", failing_polls, "every poll fails fast: 401 for a minute, then 500"},
     {"overload", overload, "one server stalls for up to 0.86 s at a time"},
     {"heavy-overload", heavy_overload, "one server stalls for up to 5 s at a time"},
     {"rolling-restart", rolling_restart, "each server restarts gracefully in turn"},

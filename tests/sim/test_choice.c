@@ -236,7 +236,7 @@ START_TEST(homes_spread_a_fleet_evenly)
     struct member members[] = {bare_member('A'), bare_member('B'), bare_member('C')};
     unsigned homes[COUNT(members)] = {0};
     for (uint64_t identity = 0; identity < 6000; identity++) {
-        struct pool *pool = pool_new(&bare.rules, identity, 1);
+        struct pool *pool = pool_new("apiserver", &bare.rules, identity, 1);
         members_set(pool, SOURCE_SEED, members, COUNT(members), bare.now);
         homes[bare_letter(choice_best(pool, &(struct server_set){0}, bare.now)) - 'A']++;
         pool_free(pool);

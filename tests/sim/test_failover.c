@@ -15,6 +15,9 @@ static void silence(struct apiserver *api, int seed)
 static usec time_eviction(struct client *client, int seed)
 {
     struct apiserver *home = lab_home(client);
+    /* An answer that is on its way would pass for the answer to the request. */
+    while (lab_server(home)->health.probing.probe_pending)
+        world_run(MS);
     silence(home, seed);
     client_send(client, MESSAGE_REQUEST);
     usec took = lab_await_close(client);

@@ -90,7 +90,7 @@ START_TEST(saved_server_that_the_cluster_omits_is_former_at_once)
 
 START_TEST(server_that_leaves_keeps_its_connections_and_gets_no_more)
 {
-    pool_keep_former(bare.pool, false);
+    bare.pool->keeps_former = false;
     bare_list(SOURCE_CLUSTER, "AB");
     bare_hold(1);
     bare_list(SOURCE_CLUSTER, "B");

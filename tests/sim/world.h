@@ -5,6 +5,7 @@
 
 #include "base/macros.h"
 #include "policy/dial.h"
+#include "policy/discovery.h"
 
 #define MAX_APISERVERS 8
 
@@ -14,6 +15,7 @@ enum message {
     MESSAGE_HELLO,
     MESSAGE_READYZ,
     MESSAGE_VERSION,
+    MESSAGE_LIST, /* of EndpointSlices, which a node may not read */
     MESSAGE_POLL,
     MESSAGE_RELIST, /* what a client reads on each new connection */
     MESSAGE_REQUEST,
@@ -44,8 +46,9 @@ struct flow {
     void (*receive)(struct flow *flow, enum message message, unsigned status);
     void *owner;
     unsigned epoch;
-    unsigned life; /* of the apiserver process that accepted it */
-    bool lost;     /* a firewall has forgotten it */
+    unsigned life;   /* of the apiserver process that accepted it */
+    bool lost;       /* a firewall has forgotten it */
+    bool identified; /* it carries the node's credentials */
 };
 
 enum phase {
@@ -60,7 +63,8 @@ enum phase {
 struct condition {
     enum phase phase;
     bool frozen;
-    bool unauthorized; /* answers 401 */
+    bool unauthorized;    /* answers 401 */
+    unsigned poll_status; /* what discovery's requests get, if not 0 */
     bool untrusted;
     bool delisted;
     unsigned cut_percent; /* of the nodes, whose packets are dropped both ways */
@@ -85,7 +89,8 @@ struct apiserver {
 /* One of apilb's own connections. */
 struct channel {
     struct flow flow;
-    bool busy, secured, reused;
+    bool busy, secured, reused, identified;
+    void (*done)(struct channel *channel, struct answer *answer, enum failure_kind failure);
     enum message question;
     usec asked_at, used_at, round_trip;
 };
@@ -142,9 +147,9 @@ struct node {
     struct peer peers[MAX_APISERVERS];
     LIST_HEAD(, client) clients;
     struct channel polling;
-    struct apiserver *api_server; /* where the latest poll went */
-    bool informed;                /* and whether it was answered well */
-    usec poll_at;
+    struct api_server api_server;
+    struct discovery discovery;
+    usec poll_at; /* of the timer: when a poll is due, or times out */
     unsigned poll_epoch;
     bool offline;
     usec paused_until, changed_at;
@@ -212,6 +217,8 @@ void flow_open(struct flow *flow, struct node *node, struct apiserver *api);
 void flow_close(struct flow *flow);
 void flow_send(struct flow *flow, enum message message);
 void flow_reply(struct flow *flow, enum message message, unsigned status);
+/* For a message that ends a flow. */
+enum failure_kind network_failure(enum message message);
 bool network_is_cut(const struct node *node, const struct apiserver *api);
 
 /* apiserver.c */
@@ -233,15 +240,27 @@ void node_settle(struct node *node);
 struct apiserver *node_api(const struct server *server);
 struct peer *node_peer(const struct flow *flow);
 
+/* channel.c */
+/* Sends a request, on a new connection unless one to `api` is open. */
+void channel_ask(struct channel *channel, struct node *node, struct apiserver *api,
+                 enum message question, bool identified);
+void channel_close(struct channel *channel);
+
 /* prober.c */
 void prober_ask(struct node *node, const struct action *action);
-void prober_poll(struct node *node);
 void prober_forget(struct node *node, const struct apiserver *api);
+
+/* poller.c */
+void poller_start(struct node *node);
+/* Follows each event in the node's process. */
+void poller_update(struct node *node);
 
 /* client.c */
 struct client *client_new(struct node *node, struct habits habits);
 /* The client must be connected. */
 void client_send(struct client *client, enum message message);
+/* Runs its dial again, if it has one. */
+void client_wake(struct client *client);
 void client_close(struct client *client);
 void client_free(struct client *client);
 

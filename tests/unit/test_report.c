@@ -22,7 +22,7 @@ static void set_up(void)
 {
     const struct member members[] = {{.address = address_of("192.0.2.1:6443")},
                                      {.address = {.port = 443}, .name = FORGERY}};
-    pool = pool_new(&rules, 1, 1);
+    pool = pool_new("apiserver", &rules, 1, 1);
     ck_assert(members_set(pool, SOURCE_SEED, members, 2, NOW));
     struct server *server = members_get(pool, &members[0], NOW);
     health_restore(server, STATE_READY, true, "fine", 3 * SECOND, NOW);
@@ -34,7 +34,7 @@ static void set_up(void)
     report.config_error = FORGERY;
     report.pools[0] = (struct pool_report){.name = "apiserver",
                                            .pool = pool,
-                                           .listen = {address_of("[::1]:6443")},
+                                           .listen = {{.address = address_of("[::1]:6443")}},
                                            .listen_count = 1,
                                            .mode = DISCOVERY_POLL,
                                            .discovered_at = NOW - 2500 * MILLISECOND};

@@ -1,23 +1,14 @@
-#include "cli/doctor/doctor.h"
+#include "cli/doctor/checks.h"
+#include "daemon/static_pods.h"
 #include "os/clock.h"
 #include "os/socket.h"
-#include "upstream/credentials.h"
 
+#include <errno.h>
 #include <string.h>
 #include <time.h>
 
 #define DAY ((int64_t)24 * 60 * 60)
 #define EXPIRY_NOTICE (7 * DAY)
-
-bool doctor_is_apilb(const struct doctor *doctor, const struct host *host)
-{
-    const struct config *config = doctor->context.config;
-    for (size_t i = 0; i < config->pool_count; i++)
-        for (size_t j = 0; j < config->pools[i].listen_count; j++)
-            if (socket_host_reaches(host, &config->pools[i].listen[j]))
-                return true;
-    return false;
-}
 
 static struct address dialled_form(const struct address *listener)
 {
@@ -25,80 +16,84 @@ static struct address dialled_form(const struct address *listener)
                                          : *listener;
 }
 
-struct host_text doctor_front_door(const struct doctor *doctor)
+struct host client_address(const struct config *config)
 {
-    return host_format(
-        &(struct host){.address = dialled_form(doctor->context.config->pools[0].listen)});
+    return (struct host){.address = dialled_form(config->pools[0].listen)};
 }
 
-const json_t *doctor_pool_status(const struct doctor *doctor, const struct pool_config *pool)
+static json_t *check_daemon(struct findings *findings, const struct address *admin)
 {
-    size_t i;
-    const json_t *each;
-    json_array_foreach (json_object_get(doctor->status, "pools"), i, each)
-        if (strcmp(json_text_of(each, "name"), pool->name) == 0)
-            return each;
-    return NULL;
-}
-
-static void examine_daemon(struct doctor *doctor)
-{
-    const struct address *admin = &doctor->context.config->admin;
     struct error error;
     if (admin->family == AF_UNSPEC)
-        return;
-    if (!(doctor->status = fetch_status(admin, &error))) {
-        doctor_find(doctor, FINDING_WARNING, "the daemon is not running (%s)", error.text);
-        doctor_advise(doctor, "systemctl enable --now apilb; if it fails, see journalctl -u apilb");
-        return;
+        return NULL;
+    json_t *status = fetch_status(admin, &error);
+    if (!status) {
+        finding_add(findings, FINDING_WARNING, "the daemon is not running (%s)", error.text);
+        finding_remedy("systemctl enable --now apilb; if it fails, see journalctl -u apilb");
+        return NULL;
     }
-    doctor_find(doctor, FINDING_GOOD, "apilb %s is running",
-                json_text_of(doctor->status, "version"));
-    const char *refused = json_text_of(json_object_get(doctor->status, "config"), "error");
+    finding_add(findings, FINDING_GOOD, "apilb %s is running", json_text_of(status, "version"));
+    const char *refused = json_text_of(json_object_get(status, "config"), "error");
     if (refused[0]) {
-        doctor_find(doctor, FINDING_FAULT,
+        finding_add(findings, FINDING_FAULT,
                     "the daemon runs on an older configuration, having refused: %s", refused);
-        doctor_advise(doctor, "mend that if it still stands, then systemctl reload apilb");
+        finding_remedy("mend that if it still stands, then systemctl reload apilb");
     }
+    return status;
 }
 
-static bool accepts_connections(struct doctor *doctor, const struct address *listener)
+static bool accepts_connections(const struct address *listener)
 {
     struct fetch fetch;
-    fetch_start(&fetch, doctor->context.loop,
+    struct loop *loop = loop_new();
+    fetch_start(&fetch, loop,
                 &(struct http_request){.route.address = dialled_form(listener), .timeout = SECOND});
-    fetch_await(&fetch, doctor->context.loop);
+    fetch_await(&fetch, loop);
     http_reply_clear(&fetch.result.reply);
+    loop_free(loop);
     return fetch.result.failure.kind == FAILURE_NONE;
 }
 
-static void examine_listener(struct doctor *doctor, const struct pool_config *pool,
-                             const struct address *listener)
+/* The errno with which the daemon failed to bind, or 0. */
+static int bind_failure(const json_t *pool_status, const struct address *listener)
 {
-    const char *manifest = static_pods_find(&doctor->claims, listener);
-    bool surely_down = !doctor->status && doctor->context.config->admin.family != AF_UNSPEC;
-    const char *trouble = json_text_of(doctor_pool_status(doctor, pool), "listen_error");
+    size_t i;
+    const json_t *each;
+    json_array_foreach (json_object_get(pool_status, "listen_failures"), i, each)
+        if (strcmp(json_text_of(each, "address"), address_format(listener).text) == 0)
+            return (int)json_number_of(each, "errno", 0, INT32_MAX, 0);
+    return 0;
+}
+
+static void check_listener(struct findings *findings, const struct address *listener,
+                           const char *manifest, int failure)
+{
+    static const char move[] =
+        "give apilb another port with `listen`, or give the local apiserver --bind-address=NODE-IP";
     struct address_text text = address_format(listener);
-    if (manifest)
-        doctor_find(
-            doctor, FINDING_FAULT,
+    if (manifest) {
+        finding_add(
+            findings, FINDING_FAULT,
             "%s clashes with the kube-apiserver of %s, which wants port %u: whichever starts "
             "second can't bind, so apilb gives way",
             text.text, manifest, listener->port);
-    else if (surely_down ? accepts_connections(doctor, listener)
-                         : strstr(trouble, text.text) != NULL)
-        doctor_find(doctor, FINDING_FAULT, "another program holds %s (`ss -ltnp` shows which)",
+        finding_remedy("%s", move);
+    } else if (failure == EADDRINUSE) {
+        finding_add(findings, FINDING_FAULT, "another program holds %s (`ss -ltnp` shows which)",
                     text.text);
-    else
-        return;
-    doctor_advise(doctor,
-                  "%sgive apilb another port with `listen`, or give the local apiserver "
-                  "--bind-address=NODE-IP",
-                  manifest ? "" : "stop it if it is another balancer; else ");
+        finding_remedy("stop it if it is another balancer; else %s", move);
+    } else if (failure) {
+        finding_add(findings, FINDING_FAULT, "the daemon can't listen on %s: %s", text.text,
+                    strerror(failure));
+        finding_remedy("%s",
+                       failure == EACCES
+                           ? "choose a port above 1023 with `listen`, or grant CAP_NET_BIND_SERVICE"
+                           : "choose another address with `listen`");
+    }
 }
 
 /* Returns whether it has expired, or soon will. */
-static bool examine_expiry(struct doctor *doctor, const char *what, int64_t expiry)
+static bool check_expiry(struct findings *findings, const char *what, int64_t expiry)
 {
     int64_t left = expiry - clock_wall();
     time_t moment = (time_t)expiry;
@@ -109,14 +104,14 @@ static bool examine_expiry(struct doctor *doctor, const char *what, int64_t expi
     gmtime_r(&moment, &parts);
     strftime(date, sizeof date, "%Y-%m-%d %H:%M UTC", &parts);
     if (left <= 0)
-        doctor_find(doctor, FINDING_FAULT, "%s expired on %s", what, date);
+        finding_add(findings, FINDING_FAULT, "%s expired on %s", what, date);
     else
-        doctor_find(doctor, left < EXPIRY_NOTICE ? FINDING_WARNING : FINDING_GOOD,
+        finding_add(findings, left < EXPIRY_NOTICE ? FINDING_WARNING : FINDING_GOOD,
                     "%s is valid until %s", what, date);
     return left < EXPIRY_NOTICE;
 }
 
-static void examine_credentials(struct doctor *doctor)
+static void check_credentials(struct findings *findings, const struct credentials *credentials)
 {
     static const char *const remedies[] = {
         [CREDENTIALS_ABSENT] = "none is needed before the node has joined: the seeds serve, and "
@@ -125,57 +120,69 @@ static void examine_credentials(struct doctor *doctor)
         [CREDENTIALS_UNSUPPORTED] = "set `kubeconfig` to one with a client certificate or a token",
         [CREDENTIALS_MALFORMED] = "mend that file; apilb reads it again by itself",
     };
-    const struct credentials *credentials = doctor->context.credentials;
+
     if (credentials->fault != CREDENTIALS_FINE) {
-        doctor_find(doctor,
+        finding_add(findings,
                     credentials->fault == CREDENTIALS_MALFORMED ? FINDING_FAULT : FINDING_WARNING,
                     "credentials: %s", credentials->last_error.text);
-        doctor_advise(doctor, "%s", remedies[credentials->fault]);
+        finding_remedy("%s", remedies[credentials->fault]);
     }
-    if (examine_expiry(doctor, "the client certificate", tls_identity_expiry(credentials->tls)))
-        doctor_advise(doctor, "check this node's clock; kubelet renews its certificate if "
-                              "rotateCertificates is on, but once it has expired, make a new "
-                              "kubelet.conf (kubeadm kubeconfig user) or join the node again");
-    if (examine_expiry(doctor, "the CA", tls_authorities_expiry(credentials->tls)))
-        doctor_advise(doctor, "check this node's clock; else rotate the cluster's CA");
+    if (check_expiry(findings, "the client certificate", tls_identity_expiry(credentials->tls)))
+        finding_remedy("check this node's clock; kubelet renews its certificate if "
+                       "rotateCertificates is on, but once it has expired, make a new "
+                       "kubelet.conf (kubeadm kubeconfig user) or join the node again");
+    if (check_expiry(findings, "the CA", tls_authorities_expiry(credentials->tls)))
+        finding_remedy("check this node's clock; else rotate the cluster's CA");
 }
 
-static void examine_kubeconfig(struct doctor *doctor)
+static void check_kubeconfig(struct findings *findings, const struct config *config,
+                             const struct upstream *upstream, bool control_plane)
 {
-    const struct kubeconfig *kubeconfig = doctor->context.credentials->kubeconfig;
-    const char *path = doctor->context.config->kubeconfig;
+    const struct kubeconfig *kubeconfig = upstream->credentials->kubeconfig;
+    const char *path = config->kubeconfig;
     if (!kubeconfig || !kubeconfig->has_server)
         return;
     struct host_text server = host_format(&kubeconfig->server);
-    if (doctor_is_apilb(doctor, &kubeconfig->server)) {
-        doctor_find(doctor, FINDING_GOOD, "%s points at apilb (%s)", path, server.text);
+    if (routes_host_is_own(upstream->routes, &kubeconfig->server)) {
+        finding_add(findings, FINDING_GOOD, "%s points at apilb (%s)", path, server.text);
         return;
     }
-    /* Both are as their installers mean them to be. */
+    /* kubeadm's control planes and k3s agents bypass apilb on purpose. */
+    struct host client = client_address(config);
     const struct address *address = &kubeconfig->server.address;
     struct address any = {.family = address->family, .port = address->port};
-    if (doctor->claims.count && socket_reaches(address, &any)) {
-        doctor_find(doctor, FINDING_GOOD,
+    if (control_plane && socket_reaches(address, &any)) {
+        finding_add(findings, FINDING_GOOD,
                     "%s points at this control-plane node's own apiserver (%s)", path, server.text);
     } else if (address_is_loopback(address) && strstr(path, "/rancher/")) {
-        doctor_find(doctor, FINDING_GOOD, "%s points at the k3s or RKE2 agent's own balancer (%s)",
-                    path, server.text);
+        finding_add(findings, FINDING_GOOD,
+                    "%s points at the k3s or RKE2 agent's own balancer (%s)", path, server.text);
     } else {
-        doctor_find(doctor, FINDING_FAULT, "%s bypasses apilb: its server is %s", path,
+        finding_add(findings, FINDING_FAULT, "%s bypasses apilb: its server is %s", path,
                     server.text);
-        doctor_advise(doctor, "set `server: https://%s` there, and restart kubelet",
-                      doctor_front_door(doctor).text);
+        finding_remedy("set `server: https://%s` there, and restart kubelet",
+                       host_format(&client).text);
     }
 }
 
-void doctor_examine_node(struct doctor *doctor)
+json_t *check_node(struct findings *findings, const struct config *config,
+                   const struct upstream *upstream)
 {
-    const struct config *config = doctor->context.config;
-    static_pods_read(&doctor->claims, config->manifest_dir, NULL);
-    examine_daemon(doctor);
-    for (size_t i = 0; i < config->pool_count; i++)
-        for (size_t j = 0; j < config->pools[i].listen_count; j++)
-            examine_listener(doctor, &config->pools[i], &config->pools[i].listen[j]);
-    examine_credentials(doctor);
-    examine_kubeconfig(doctor);
+    struct static_pods pods = {0};
+    static_pods_read(&pods, config->manifest_dir, NULL);
+    json_t *status = check_daemon(findings, &config->admin);
+    bool daemon_is_down = !status && config->admin.family != AF_UNSPEC;
+    for (const struct pool_config *pool = config->pools; pool < config->pools + config->pool_count;
+         pool++) {
+        for (const struct address *each = pool->listen; each < pool->listen + pool->listen_count;
+             each++) {
+            int failure = daemon_is_down && accepts_connections(each)
+                              ? EADDRINUSE
+                              : bind_failure(fetch_pool_status(status, pool->name), each);
+            check_listener(findings, each, static_pods_find(&pods, each), failure);
+        }
+    }
+    check_credentials(findings, upstream->credentials);
+    check_kubeconfig(findings, config, upstream, pods.count > 0);
+    return status;
 }

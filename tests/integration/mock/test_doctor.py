@@ -227,3 +227,45 @@ def test_service_with_no_such_port(cluster, apilb):
     apilb.wait_log("no ready endpoint with that port")
     output = apilb.run("doctor", *apilb.own_files()).stdout
     assert re.search("agents: there is no server.*\\n.*`service`.*ports", output)
+
+
+def test_saved_list_is_examined_without_a_ca_and_without_the_daemon(cluster, apilb):
+    a, b = cluster.up(2)
+    apilb.start(server=a)
+    wait_for(apilb.saved_list.exists)
+    apilb.stop()
+    apilb.kubeconfig.unlink()
+    assert f"{b} is usable" in apilb.run("doctor", *apilb.own_files()).stdout
+
+
+def test_former_servers_are_examined_and_no_file_is_changed(cluster, apilb):
+    a, b, c = cluster.up(3)
+    apilb.start(server=a)
+    apilb.wait_listed("cluster", a, b, c)
+    cluster.advertise(a)
+    apilb.wait_listed("former", b, c)
+    apilb.stop()
+    c.kill()
+    cluster.up(1)
+    before = apilb.saved_list.read_bytes()
+    cluster.advertise(a, cluster.servers[-1])
+    assert doctor(apilb) == []
+    output = apilb.run("doctor", *apilb.own_files()).stdout
+    assert f"{b} is usable" in output and f"{c} has left the cluster's list" in output
+    assert apilb.saved_list.read_bytes() == before
+
+
+def test_seed_named_like_a_fault_does_not_change_the_diagnosis(cluster, apilb):
+    servers = [cluster.add(names=["other.test"]), cluster.add(names=["other.test"])]
+    assert_finds(doctor(apilb, server=servers, tls_server_name="expired.403.test"),
+                 *["not valid for expired.403.test => set `tls-server-name`"] * 2)
+
+
+def test_port_that_the_daemon_may_not_bind_is_not_blamed_on_another_program(cluster, apilb):
+    manifest = write_manifest(apilb)
+    manifest.write_text(manifest.read_text().replace("6443", "443"))
+    apilb.prefix = ["setpriv", "--bounding-set=-net_bind_service"]
+    apilb.start(server=cluster.up(2), listen=["127.0.0.1:6443", "127.0.0.1:443"])
+    manifest.unlink()
+    apilb.wait_log("Permission denied")
+    assert_finds(doctor(apilb), "can't listen on 127.0.0.1:443: Permission denied => .*above 1023")

@@ -1,6 +1,6 @@
-/* Why a connection or a request came to nothing. */
-#ifndef APILB_NET_FAILURE_H
-#define APILB_NET_FAILURE_H
+/* Why a connection or a request failed. */
+#ifndef APILB_BASE_FAILURE_H
+#define APILB_BASE_FAILURE_H
 
 #include "base/error.h"
 
@@ -8,14 +8,22 @@ enum failure_kind {
     FAILURE_NONE,
     FAILURE_REFUSED,     /* by the server's port, or by the proxy */
     FAILURE_UNREACHABLE, /* nothing came back from the server */
-    FAILURE_BROKEN,      /* it hung up, or made no sense */
+    FAILURE_BROKEN,      /* it closed the connection, or broke the protocol */
     FAILURE_UNTRUSTED,   /* its certificate failed verification */
     FAILURE_LOCAL,       /* we lack descriptors, memory or ports */
 };
 
+enum certificate_fault {
+    CERTIFICATE_VALID,
+    CERTIFICATE_NAME,
+    CERTIFICATE_DATES,
+    CERTIFICATE_ISSUER, /* or any other fault of the chain */
+};
+
 struct failure {
     enum failure_kind kind;
-    bool at_proxy; /* we did not get as far as asking the proxy */
+    enum certificate_fault certificate; /* for FAILURE_UNTRUSTED */
+    bool at_proxy;                      /* the proxy failed before CONNECT was sent */
     struct error error;
 };
 

@@ -1,4 +1,4 @@
-#include "net/failure.h"
+#include "base/failure.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -7,6 +7,7 @@
 enum progress failure_set(struct failure *failure, enum failure_kind kind, const char *text)
 {
     failure->kind = kind;
+    failure->certificate = CERTIFICATE_VALID;
     failure->at_proxy = false;
     error_set(&failure->error, "%s", text);
     return PROGRESS_FAILED;
@@ -14,22 +15,13 @@ enum progress failure_set(struct failure *failure, enum failure_kind kind, const
 
 static enum failure_kind classify(int cause)
 {
-    switch (cause) {
-    case ECONNREFUSED:
+    if (cause == ECONNREFUSED)
         return FAILURE_REFUSED;
-    case ECONNRESET:
-    case EPIPE:
+    if (cause == ECONNRESET || cause == EPIPE)
         return FAILURE_BROKEN;
-    case EMFILE:
-    case ENFILE:
-    case ENOMEM:
-    case ENOBUFS:
-    case EAGAIN:
-    case EADDRNOTAVAIL:
-        return FAILURE_LOCAL;
-    default:
-        return FAILURE_UNREACHABLE;
-    }
+    bool local = cause == EMFILE || cause == ENFILE || cause == ENOMEM || cause == ENOBUFS ||
+                 cause == EAGAIN || cause == EADDRNOTAVAIL;
+    return local ? FAILURE_LOCAL : FAILURE_UNREACHABLE;
 }
 
 enum progress failure_from_errno(struct failure *failure, int cause)

@@ -1,0 +1,63 @@
+#include "cli/doctor/checks.h"
+#include "os/clock.h"
+
+#include <string.h>
+
+#define OBSERVE_TIMEOUT (30 * SECOND)
+
+/* The daemon may have learned servers from files that the doctor's user can't read. */
+static void add_learned(struct pool *pool, const json_t *status)
+{
+    size_t i, j;
+    const json_t *each, *name;
+    json_array_foreach (json_object_get(status, "servers"), i, each) {
+        struct member member = {0};
+        struct error ignored;
+        struct server *server;
+        if (!address_parse(json_text_of(each, "address"), &member.address, &ignored) ||
+            members_find(pool, &member))
+            continue;
+        json_array_foreach (json_object_get(each, "sources"), j, name)
+            for (enum source source = SOURCE_CLUSTER; source <= SOURCE_FORMER; source++)
+                if (json_is_string(name) &&
+                    strcmp(json_string_value(name), source_name(source)) == 0 &&
+                    (server = members_get(pool, &member, clock_now())))
+                    members_restore(server, source, clock_now());
+    }
+}
+
+/* A server that is silent for DOCTOR_TIMEOUT counts as having a verdict. */
+static bool is_observed(const struct sources *sources, const struct pool *apiservers)
+{
+    struct pool_report report = {0};
+    const struct server *server;
+    POOL_FOREACH (server, sources->pool) {
+        const struct health *health = &server->health;
+        bool waited = clock_now() - health->since >= DOCTOR_TIMEOUT;
+        if (server->sources && !health->answered_at &&
+            !(waited && (health->state == STATE_DEAD || !health->heard_at)))
+            return false;
+    }
+    sources_report(sources, &report);
+    return seeds_are_resolved(sources->seeds) &&
+           !(report.awaits_api && pool_count_usable(apiservers));
+}
+
+void observe_pools(struct pool_table *pools, const json_t *status)
+{
+    const struct pool_entry *entry, *first = TAILQ_FIRST(&pools->entries);
+
+    TAILQ_FOREACH (entry, &pools->entries, entry)
+        add_learned(entry->pool, fetch_pool_status(status, entry->pool->name));
+
+    /* The first pass must not wait for an event, since a node may have no source at all. */
+    timer_expedite(pools->admission.update, 0);
+    for (usec deadline = clock_now() + OBSERVE_TIMEOUT;
+         loop_run_once(pools->upstream->loop) && clock_now() < deadline;) {
+        bool done = pools->admission.update->at == NEVER;
+        TAILQ_FOREACH (entry, &pools->entries, entry)
+            done &= entry->pool->deadline > clock_now() && is_observed(entry->sources, first->pool);
+        if (done)
+            return;
+    }
+}

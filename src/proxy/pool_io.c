@@ -1,0 +1,129 @@
+#include "proxy/pool_io.h"
+#include "os/clock.h"
+#include "os/log.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void log_health(const struct action *action)
+{
+    const struct health *health = &action->server->health;
+    bool bad = !health->usable && health->state != STATE_UNKNOWN;
+    log_line(bad ? LOG_WARNING : LOG_INFO, "%s: %s is %s: %s (was %s for %s)",
+             action->server->pool->name, server_label(action->server).text,
+             state_name(health->state), health->reason, state_name(action->was),
+             duration_brief(action->lasted).text);
+}
+
+static void log_listing(const struct action *action)
+{
+    const struct server *server = action->server;
+    char sources[64] = "";
+    for (enum source source = 0; source < SOURCE_COUNT; source++) {
+        size_t length = strlen(sources);
+        if (server->sources & SOURCE_BIT(source))
+            snprintf(sources + length, sizeof sources - length, "%s%s", length ? ", " : "",
+                     source_name(source));
+    }
+    if (!server->sources)
+        log_info("%s: %s is removed: no source lists it", server->pool->name,
+                 server_label(server).text);
+    else
+        log_info("%s: %s %s: %s", server->pool->name, server_label(server).text,
+                 action->was_listed_by ? "has new sources" : "is added", sources);
+}
+
+static void reset_connections(struct server *server)
+{
+    while (!TAILQ_EMPTY(&server->connections))
+        connection_reset(TAILQ_FIRST(&server->connections));
+}
+
+static void close_connections(const struct action *action)
+{
+    struct server *server = action->server;
+    if (action->connection) {
+        log_info("%s: moving a connection from %s to rebalance, after %s", server->pool->name,
+                 server_label(server).text,
+                 duration_brief(clock_now() - action->connection->opened_at).text);
+        connection_reset(action->connection);
+        return;
+    }
+    bool dead = action->close_reason == CLOSE_DEAD;
+    usec since = dead ? server->health.silence.asked_at : server->health.since;
+    log_warning(
+        "%s: closing %u connection%s to %s: it has been %s for %s, and another server is usable",
+        action->server->pool->name, server->connection_count,
+        server->connection_count == 1 ? "" : "s", server_label(server).text,
+        dead ? "silent" : "unready", duration_brief(clock_now() - since).text);
+    reset_connections(server);
+}
+
+static void carry_out(struct pool_io *io, const struct action *action)
+{
+    switch (action->kind) {
+    case ACTION_PROBE:
+    case ACTION_PING:
+        prober_ask(&io->probers, action);
+        break;
+    case ACTION_CLOSE:
+        close_connections(action);
+        break;
+    case ACTION_CHANGED:
+        log_health(action);
+
+        dialer_wake_all(&io->dialers);
+        timer_expedite(io->clients.admission->update, 0);
+        break;
+    case ACTION_LISTED:
+        log_listing(action);
+        timer_expedite(io->clients.admission->update, 0);
+        break;
+    case ACTION_FORGET:
+        prober_free(action->server);
+        break;
+    }
+}
+
+static void on_deadline(void *owner)
+{
+    struct pool_io *io = owner;
+    struct action action;
+    while (pool_next(io->pool, clock_now(), &action))
+        carry_out(io, &action);
+}
+
+struct pool_io *pool_io_new(struct pool *pool, const struct upstream *upstream,
+                            struct relay_hub *relays, struct admission *admission)
+{
+    struct pool_io *io = malloc(sizeof *io);
+    if (!io)
+        return NULL;
+    *io = (struct pool_io){.pool = pool,
+                           .clients = {.admission = admission, .pool_name = pool->name},
+                           .dialers = {.loop = upstream->loop,
+                                       .routes = upstream->routes,
+                                       .pool = pool,
+                                       .connections = &io->connections},
+                           .probers = {.upstream = upstream}};
+    connections_init(&io->connections, upstream->loop, relays, &io->clients);
+    tracking_timer_start(&io->timer, upstream->loop, &pool->deadline, on_deadline, io);
+    return io;
+}
+
+void pool_io_free(struct pool_io *io)
+{
+    if (!io)
+        return;
+    while (!LIST_EMPTY(&io->dialers.all))
+        dialer_reset(LIST_FIRST(&io->dialers.all));
+    struct server *server;
+    POOL_FOREACH (server, io->pool) {
+        reset_connections(server);
+        prober_free(server);
+    }
+    tracking_timer_stop(&io->timer);
+    timer_set(&io->connections.audit_timer, NEVER);
+    free(io);
+}

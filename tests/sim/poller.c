@@ -1,0 +1,73 @@
+/* Discovery's requests, as policy/discovery.c schedules them. */
+#include "base/random.h"
+#include "world.h"
+
+#define DISCOVERY_INTERVAL (10 * SECOND)
+
+static void finish(struct node *node, int status)
+{
+    struct member members[MAX_APISERVERS];
+    size_t count = 0;
+    EACH_API (api)
+        if (!api->is.delisted)
+            members[count++] = (struct member){.address = api_address(api)};
+    if (status == 200 && count)
+        members_set(node->pool, SOURCE_CLUSTER, members, count, world.now);
+    api_server_replied(&node->api_server, status, status == 200);
+    discovery_finish(&node->discovery,
+                     &(struct discovery_result){.status = status, .valid = status == 200},
+                     world.now);
+}
+
+static void done(struct channel *channel, struct answer *answer, enum failure_kind failure)
+{
+    (void)failure;
+    finish(channel->flow.node, answer->status);
+}
+
+static void on_timer(const struct event *event)
+{
+    struct node *node = event->node;
+    if (event->epoch != node->poll_epoch)
+        return;
+    node->poll_at = NEVER;
+    if (node->polling.busy) {
+        channel_close(&node->polling);
+        finish(node, 0);
+        return;
+    }
+    discovery_begin(&node->discovery, world.now);
+    const struct server *server =
+        api_server_choose(&node->api_server, node->pool, DISCOVERY_INTERVAL, world.now);
+    if (!server) {
+        discovery_not_sent(&node->discovery, true, world.now);
+        return;
+    }
+    world.tally.polls++;
+    channel_ask(&node->polling, node, node_api(server),
+                node->discovery.step == STEP_LIST ? MESSAGE_LIST : MESSAGE_POLL, true);
+}
+
+void poller_start(struct node *node)
+{
+    node->polling.done = done;
+    node->poll_at = NEVER;
+    node->discovery.random = random_below(&world.random, UINT64_MAX);
+    discovery_restart(&node->discovery, true, false, DISCOVERY_INTERVAL);
+}
+
+void poller_update(struct node *node)
+{
+    struct discovery *discovery = &node->discovery;
+    if (node->polling.busy && api_server_should_leave(&node->api_server, node->pool)) {
+        channel_close(&node->polling);
+        discovery_abandoned(discovery, world.now);
+    }
+    discovery_follow_health(discovery, node->pool, world.now);
+    usec at = node->polling.busy ? discovery->began_at + REQUEST_TIMEOUT : discovery->due_at;
+    if (at == node->poll_at)
+        return;
+    node->poll_at = at;
+    world_schedule(at - world.now,
+                   (struct event){.run = on_timer, .node = node, .epoch = ++node->poll_epoch});
+}
