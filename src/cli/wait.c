@@ -4,6 +4,7 @@
 
 #include "os/clock.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #define DEFAULT_TIMEOUT (30 * SECOND)
@@ -25,13 +26,14 @@ enum exit_status command_wait(struct flags flags)
         struct buffer body = {0};
         int status = fetch_admin(&admin, "/readyz",
                                  MAX(deadline - clock_now(), MIN_REQUEST_TIMEOUT), &body, &error);
+        if (status == 503 && body.data)
+            error_set(&error, "%.*s; see apilb status and apilb doctor",
+                      (int)strcspn(body.data, "\n"), body.data);
         buffer_clear(&body);
         if (status == 200)
             return EXIT_OK;
         if (clock_now() >= deadline)
-            return terminal_fail(
-                EXIT_RUNTIME, "timed out after %s: %s", duration_format(timeout).text,
-                status == 503 ? "no apiserver is usable; see apilb status and apilb doctor"
-                              : error.text);
+            return terminal_fail(EXIT_RUNTIME, "timed out after %s: %s",
+                                 duration_format(timeout).text, error.text);
     }
 }

@@ -3,15 +3,25 @@
 
 #include <string.h>
 
+/* Returns NULL if clients of the apiservers can be served. A port that is left to a local
+ * apiserver on purpose is no obstacle. */
+static const char *why_not_ready(const struct pool_report *pool)
+{
+    for (size_t i = 0; i < pool->listen_count; i++)
+        if (pool->listen[i].failure)
+            return pool->listen_error;
+    return pool_count_usable(pool->pool) ? NULL : "no apiserver is usable";
+}
+
 void admin_page(const char *path, const struct report *report, struct http_page *page)
 {
     page->status = 200;
     if (strcmp(path, "/livez") == 0) {
         buffer_printf(&page->body, "ok\n");
     } else if (strcmp(path, "/readyz") == 0) {
-        bool ready = pool_count_usable(report->pools[0].pool) > 0;
-        page->status = ready ? 200 : 503;
-        buffer_printf(&page->body, "%s\n", ready ? "ok" : "no apiserver is usable");
+        const char *reason = why_not_ready(&report->pools[0]);
+        page->status = reason ? 503 : 200;
+        buffer_printf(&page->body, "%s\n", reason ? reason : "ok");
     } else if (strcmp(path, "/status") == 0) {
         page->type = "application/json";
         report_status(report, &page->body);

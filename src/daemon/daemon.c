@@ -30,6 +30,7 @@ struct daemon {
      * is entered from inside another. */
     struct timer update;
     bool stopping;
+    bool wait_for_ports; /* only during the second pass of configure_first() */
     struct watcher *watcher;
     struct http_server *admin;
     struct event *signals[COUNT(signals)];
@@ -134,7 +135,8 @@ static void refresh_files(void *owner)
 static bool apply(struct daemon *daemon, struct config *config, struct error *error)
 {
     bool prepared = pool_table_prepare(&daemon->pools, config) || error_set(error, "out of memory");
-    if (!prepared || !listeners_configure(daemon->listeners, config, error)) {
+    if (!prepared ||
+        !listeners_configure(daemon->listeners, config, daemon->wait_for_ports, error)) {
         pool_table_abort(&daemon->pools, config);
         return false;
     }
@@ -149,7 +151,7 @@ static enum exit_status load_and_apply(struct daemon *daemon, struct error *erro
     struct buffer text = {0};
     struct config *config = settings_load(daemon->flags, &text, error);
     enum exit_status status = EXIT_USAGE;
-    if (config && !daemon->pools.config) {
+    if (config && !daemon->pools.config && !daemon->wait_for_ports) {
         log_configure(config->log_level, config->log_json);
         log_info("apilb " PACKAGE_VERSION " is starting");
     }
@@ -237,21 +239,35 @@ static void free_parts(struct daemon *daemon)
 
 /* Under systemd, fall back to the last good configuration, so that one bad push can't cut off a
  * fleet. */
-static enum exit_status configure_first(struct daemon *daemon)
+static enum exit_status configure_or_fall_back(struct daemon *daemon, struct error *error)
 {
-    struct error error, ignored;
-    enum exit_status status = load_and_apply(daemon, &error);
+    struct error ignored;
+    enum exit_status status = load_and_apply(daemon, error);
     if (status == EXIT_OK)
         return status;
     struct config *last_good = systemd_present() ? settings_load_last_good(daemon->flags) : NULL;
-    if (!last_good || !apply(daemon, last_good, &ignored)) {
-        log_error("%s", error.text);
+    if (!last_good || !apply(daemon, last_good, &ignored))
         return status;
-    }
-    daemon->config_error = error;
+    daemon->config_error = *error;
     log_error("the configuration is refused, and the last good one is used instead: %s",
-              error.text);
+              error->text);
     return EXIT_OK;
+}
+
+/* Under systemd, exiting over a port in use would only start a restart loop, so wait for the port.
+ * That comes second, because a last good configuration whose ports are free can serve now. */
+static enum exit_status configure_first(struct daemon *daemon)
+{
+    struct error error;
+    enum exit_status status = configure_or_fall_back(daemon, &error);
+    if (status != EXIT_OK && systemd_present()) {
+        daemon->wait_for_ports = true;
+        status = configure_or_fall_back(daemon, &error);
+        daemon->wait_for_ports = false;
+    }
+    if (status != EXIT_OK)
+        log_error("%s", error.text);
+    return status;
 }
 
 static enum exit_status start(struct daemon *daemon, struct inherited *inherited, size_t count)

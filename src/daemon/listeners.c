@@ -14,7 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RETRY (2 * SECOND)
+#define RETRY (500 * MILLISECOND)
 #define STORE_PREFIX "apilb-listener-"
 
 struct port {
@@ -167,7 +167,8 @@ static void retry_binding(void *owner)
             explain_bind_error(port, port->pool, port->failure, &error);
             timer_expedite(&listeners->retry, clock_now() + RETRY);
         }
-        if (log_error_change(&port->last_error, port->pool[0] ? LOG_ERR : LOG_WARNING, subject,
+        bool minor = !port->pool[0] || port->failure == EADDRINUSE;
+        if (log_error_change(&port->last_error, minor ? LOG_WARNING : LOG_ERR, subject,
                              port->listener ? NULL : error.text) &&
             port->listener)
             log_info("%s: listening on %s", subject, address_format(&port->address).text);
@@ -216,7 +217,8 @@ static bool mark_wanted(struct listeners *listeners, const struct config *config
     return good;
 }
 
-static bool open_new(struct port *port, const struct static_pods *static_pods, struct error *error)
+static bool open_new(struct port *port, const struct static_pods *static_pods, bool wait_for_ports,
+                     struct error *error)
 {
     if (port->listener || port->configured || !port->wanted_by || !port->wanted_by[0] ||
         static_pods_find(static_pods, &port->address))
@@ -230,7 +232,8 @@ static bool open_new(struct port *port, const struct static_pods *static_pods, s
                 close_port(other);
         cause = open_port(port);
     }
-    return !cause || explain_bind_error(port, port->wanted_by, cause, error);
+    return !cause || (cause == EADDRINUSE && wait_for_ports) ||
+           explain_bind_error(port, port->wanted_by, cause, error);
 }
 
 static void finish_configure(struct port *port, bool commit)
@@ -252,14 +255,14 @@ static void finish_configure(struct port *port, bool commit)
 }
 
 bool listeners_configure(struct listeners *listeners, const struct config *config,
-                         struct error *error)
+                         bool wait_for_ports, struct error *error)
 {
     struct static_pods static_pods = listeners->static_pods;
     struct port *port, *next;
     static_pods_read(&static_pods, config->manifest_dir, NULL);
     bool good = mark_wanted(listeners, config) || error_set(error, "out of memory");
     TAILQ_FOREACH (port, &listeners->all, entry)
-        good = good && open_new(port, &static_pods, error);
+        good = good && open_new(port, &static_pods, wait_for_ports, error);
     for (port = TAILQ_FIRST(&listeners->all); port; port = next) {
         next = TAILQ_NEXT(port, entry);
         finish_configure(port, good);

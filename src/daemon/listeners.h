@@ -20,10 +20,10 @@ void listeners_free(struct listeners *listeners);
 /* Takes the listening sockets among these, before the first listeners_configure(). */
 void listeners_inherit(struct listeners *listeners, struct inherited *inherited, size_t count);
 
-/* All or nothing, with two exceptions that are bound once they come free: an admin port that is in
- * use, and a port that a local apiserver's static pod claims. */
+/* All or nothing, except for ports that are bound once they come free: the admin port, one that a
+ * local apiserver's static pod claims and, with `wait_for_ports`, any that is in use. */
 bool listeners_configure(struct listeners *listeners, const struct config *config,
-                         struct error *error);
+                         bool wait_for_ports, struct error *error);
 /* Looks at the static-pod manifests again. */
 void listeners_refresh(struct listeners *listeners, const struct config *config,
                        struct watcher *watcher);

@@ -8,8 +8,9 @@ import pytest
 from harness.clients import Stream, connect, whoami
 from harness.daemon import QUICK
 from harness.pki import kubeconfig
+from harness.server import Server
 from harness.tools import PROXY, PROXY_SOURCE, Dns, tinyproxy
-from harness.wait import wait_equal, wait_for
+from harness.wait import holds, wait_equal, wait_for
 from system.service import ROOT, UNITS, plain_binary
 
 STATIC_POD = """
@@ -140,6 +141,40 @@ def test_failing_start_is_retried_for_ever(shipped, cluster):
     shipped.configure(policy=None)
     wait_equal(lambda: shipped.show("SubState"), "running")
     assert whoami() == str(a)
+
+
+@pytest.mark.parametrize("broken", [False, True], ids=["configured", "last good"])
+def test_port_in_use_is_awaited_with_one_warning(service, cluster, serve, broken):
+    a, = cluster.up(1)
+    service.configure(server=a)
+    if broken:
+        service.start()
+        service.stop()
+        service.configure(policy="best")
+    holder = serve(Server("127.0.0.1", 6443))
+    service.start()
+    service.wait_state("ready", a)
+    pid = service.pid
+    holds(lambda: service.pid == pid, 1.5)
+    assert service.journal("--priority=warning").count("already in use") == 1
+    assert "NOT LISTENING" in service.show("StatusText")
+    status, output = service.box.attempt("apilb", "wait", "--timeout=0s")
+    assert status == 1 and "already in use" in output
+
+    holder.kill()
+    service.box.run("apilb", "wait")
+    assert whoami() == str(a)
+    assert (service.pid, service.show("NRestarts")) == (pid, "0")
+
+
+def test_last_good_configuration_comes_before_waiting_for_a_port(service, cluster, serve):
+    a, = cluster.up(1)
+    service.start(server=a)
+    serve(Server("127.0.0.1", 7443))
+    service.stop()
+    service.start(listen="127.0.0.1:7443")
+    assert whoami() == str(a)
+    assert "CONFIGURATION REFUSED" in service.show("StatusText")
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:6443", "127.0.0.2:7443"])
