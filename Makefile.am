@@ -80,6 +80,7 @@ libapilb_a_SOURCES = \
 	src/net/pipes.c src/net/pipes.h \
 	src/net/relay.c src/net/relay.h \
 	src/net/resolver.c src/net/resolver.h \
+	src/net/search_list.c src/net/search_list.h \
 	src/net/tls.c src/net/tls.h \
 	src/net/watcher.c src/net/watcher.h \
 	src/os/clock.c src/os/clock.h \
@@ -108,6 +109,7 @@ libapilb_a_SOURCES = \
 	src/proxy/dialer.c src/proxy/dialer.h \
 	src/proxy/pool_io.c src/proxy/pool_io.h \
 	src/proxy/prober.c src/proxy/prober.h \
+	src/sources/candidates.c src/sources/candidates.h \
 	src/sources/cluster.c src/sources/cluster.h \
 	src/sources/expect.c src/sources/expect.h \
 	src/sources/saved.c src/sources/saved.h \

@@ -12,7 +12,7 @@ declare -A PACKAGES=(
     [fuzz]="clang libclang-rt-dev"
     [test]="check git gcovr curl procps strace containerd:containerd
         python3-pytest python3-pytest-xdist python3-yaml python3-cryptography
-        dnsmasq-base tinyproxy-bin prometheus:promtool systemd"
+        dnsmasq-base tinyproxy-bin squid prometheus:promtool systemd"
     [package]="lintian mandoc init-system-helpers"
     [bench]="haproxy nginx-light libnginx-mod-stream nghttp2-client
         python3 python3-cryptography iproute2 nftables"

@@ -15,7 +15,7 @@ static const char *name_problem(const char *name)
     size_t total = strlen(name);
     if (!total)
         return "has no host";
-    if (total - (name[total - 1] == '.') > NAME_MAX_LENGTH)
+    if (host_name_length(name, total) > NAME_MAX_LENGTH)
         return "is too long for a host name";
     for (const char *label = name;;) {
         size_t length = strspn(label, "abcdefghijklmnopqrstuvwxyz0123456789-_");
@@ -112,6 +112,17 @@ struct host_text host_format(const struct host *host)
     else
         text_copy(out.text, sizeof out.text, address_format(&host->address).text);
     return out;
+}
+
+size_t host_name_length(const char *name, size_t length)
+{
+    return length - (length && name[length - 1] == '.');
+}
+
+bool host_names_match(const char *a, const char *b)
+{
+    size_t length = host_name_length(a, strlen(a));
+    return length == host_name_length(b, strlen(b)) && memcmp(a, b, length) == 0;
 }
 
 bool host_equal(const struct host *a, const struct host *b)

@@ -20,6 +20,9 @@ struct host_text {
 bool host_parse(const char *text, uint16_t default_port, struct host *host, struct error *error);
 /* "name:port", or as address_format(). */
 struct host_text host_format(const struct host *host);
+/* The length of a name without any final dot, which matters only to DNS. */
+size_t host_name_length(const char *name, size_t length);
+bool host_names_match(const char *a, const char *b);
 bool host_equal(const struct host *a, const struct host *b);
 
 #define RESOLVER_MAX_ADDRESSES 64 /* of each family; the lowest are kept */

@@ -25,7 +25,7 @@ static void *append(const struct slot *slot, void *list, size_t *count, const vo
 
 static bool is_localhost(const struct host *host)
 {
-    return strcmp(host->name, "localhost") == 0 || strcmp(host->name, "localhost.") == 0;
+    return host_names_match(host->name, "localhost");
 }
 
 /* Whether `test` holds for a listener that has been read so far. If so, the error names it. */

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "config/config.h"
 
+#include <ctype.h>
 #include <openssl/pkcs12.h>
 #include <string.h>
 
@@ -82,6 +83,14 @@ char *file_text_decode(const char *path, const char *bytes, size_t length, struc
     }
     bool utf16 = length >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2));
     return (utf16 ? decode_utf16 : normalise)(path, bytes, length, error);
+}
+
+bool file_text_is_cut_short(const struct buffer *text, const struct buffer *before)
+{
+    return text->length && text->length < before->length &&
+           memcmp(text->data, before->data, text->length) == 0 &&
+           !isspace((unsigned char)text->data[text->length - 1]) &&
+           !isspace((unsigned char)before->data[text->length]);
 }
 
 bool file_text_locate(const char *path, unsigned line, struct error *error)

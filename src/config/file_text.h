@@ -15,6 +15,9 @@
 char *file_text_decode(const char *path, const char *bytes, size_t length, struct error *error);
 /* False for a character that decoding drops or replaces. */
 bool file_text_keeps(uint32_t c);
+/* Whether `text` is `before`, ending in the middle of a word: a half-written file that may parse,
+ * as 192.0.2.1 does when it is the first half of 192.0.2.12. */
+bool file_text_is_cut_short(const struct buffer *text, const struct buffer *before);
 /* Puts "PATH:LINE" in front of the cause, and returns false. */
 bool file_text_locate(const char *path, unsigned line, struct error *error);
 /* Resolves `name` against the directory of the file at `path`. NULL if out of memory. */

@@ -106,13 +106,11 @@ static bool read_pem(const struct reader *reader, const struct node *map, const 
     return decoded || fail(reader, node_get(map, data_key), data_key, "is not valid base64");
 }
 
-/* As in client-go, a file overrides an inline token, since it is the one that gets renewed. */
 static bool read_token(const struct reader *reader, const struct node *user)
 {
     struct material *material = &reader->result->token;
     char *token = NULL;
-    if (!read_path(reader, user, "tokenFile", material) ||
-        (!material->path && !get_text(reader, user, "token", &token)))
+    if (!read_path(reader, user, "tokenFile", material) || !get_text(reader, user, "token", &token))
         return false;
     if (!token)
         return true;
@@ -126,7 +124,7 @@ static bool read_token(const struct reader *reader, const struct node *user)
     return stored || no_memory(reader);
 }
 
-static bool is_given(const struct material *material)
+bool material_is_given(const struct material *material)
 {
     return material->path || material->data.length;
 }
@@ -147,12 +145,12 @@ static bool read_user(const struct reader *reader, const struct node *user)
         !read_pem(reader, user, "client-key-data", "client-key", &result->key) ||
         !read_token(reader, user))
         return false;
-    if (!is_given(&result->certificate))
+    if (!material_is_given(&result->certificate))
         material_clear(&result->key);
-    else if (!is_given(&result->key))
+    else if (!material_is_given(&result->key))
         return fail(reader, user, "the user", "has a client certificate but no client-key");
 
-    if (is_given(&result->certificate) || is_given(&result->token))
+    if (material_is_given(&result->certificate) || material_is_given(&result->token))
         return true;
     for (size_t i = 0; !result->unsupported && i < COUNT(unsupported); i++) {
         const struct node *value = node_get(user, unsupported[i]);
@@ -172,6 +170,7 @@ static bool read_cluster(const struct reader *reader, const struct node *cluster
     result->has_server = server && host_parse(server, HTTPS_PORT, &result->server, &ignored) &&
                          (result->server.name[0] || address_can_serve(&result->server.address));
     free(server);
+    result->has_proxy_url = *node_get(cluster, "proxy-url")->text;
 
     if (!get_text(reader, cluster, "tls-server-name", &result->tls_server_name))
         return false;

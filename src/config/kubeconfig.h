@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "base/host.h"
 
-/* Given inline (already decoded), or as a file, or not at all. Never both. */
+/* Given inline (already decoded), or as a file, or not at all. Only a token can be both. */
 struct material {
     struct buffer data;
     char *path; /* relative paths are resolved against the kubeconfig's directory */
@@ -14,6 +14,7 @@ struct material {
 struct kubeconfig {
     bool has_server;    /* false too for a URL that can't be a seed */
     struct host server; /* port 443 if the URL has none */
+    bool has_proxy_url;
     char *tls_server_name;
     struct material ca, certificate, key, token;
     const char *unsupported; /* "exec", "auth-provider" or "username", if the user needs that */
@@ -22,6 +23,7 @@ struct kubeconfig {
 /* NULL on error, with "PATH:LINE: CAUSE", which never quotes a credential. */
 struct kubeconfig *kubeconfig_new(const char *path, const char *text, size_t length,
                                   struct error *error);
+bool material_is_given(const struct material *material);
 void kubeconfig_free(struct kubeconfig *kubeconfig);
 
 #endif

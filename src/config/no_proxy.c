@@ -5,16 +5,10 @@
 
 #include <string.h>
 
-static size_t length_without_final_dot(const char *name)
-{
-    size_t length = strlen(name);
-    return length - (length && name[length - 1] == '.');
-}
-
 static bool is_within(const char *name, const char *domain, bool subdomains_only)
 {
-    size_t length = length_without_final_dot(name);
-    size_t suffix = length_without_final_dot(domain);
+    size_t length = host_name_length(name, strlen(name));
+    size_t suffix = host_name_length(domain, strlen(domain));
     if (length < suffix || strncasecmp(name + length - suffix, domain, suffix) != 0)
         return false;
     return length == suffix ? !subdomains_only : name[length - suffix - 1] == '.';

@@ -17,6 +17,7 @@
 
 struct outgoing {
     struct handover record;
+    struct server *servers[HANDOVER_MAX_SERVERS]; /* in the order of the record's */
     int fds[2 * HANDOVER_MAX_CONNECTIONS];
     size_t fd_count;
 };
@@ -50,6 +51,7 @@ static void export_server(struct outgoing *outgoing, const struct pool_entry *en
     usec now = clock_now();
     int index = (int)outgoing->record.server_count++;
     struct handover_server *recorded = &outgoing->record.servers[index];
+    outgoing->servers[index] = server;
     *recorded = (struct handover_server){.address = server->address,
                                          .state = server->health.state,
                                          .usable = server->health.usable,
@@ -60,20 +62,32 @@ static void export_server(struct outgoing *outgoing, const struct pool_entry *en
     text_copy(recorded->pool, sizeof recorded->pool, pool);
     text_copy(recorded->name, sizeof recorded->name, server->name);
     text_copy(recorded->reason, sizeof recorded->reason, server->health.reason);
-    while (outgoing->record.connection_count < HANDOVER_MAX_CONNECTIONS &&
-           !TAILQ_EMPTY(&server->connections)) {
+}
+
+/* Oldest first over all pools, so that a client which has just opened many can't displace kubelet.
+ * The next process resumes them in this order, and so keeps it. */
+static void export_connections(struct outgoing *outgoing)
+{
+    while (outgoing->record.connection_count < HANDOVER_MAX_CONNECTIONS) {
+        struct pool_connection *oldest = NULL;
+        int index = 0;
+        for (size_t i = 0; i < outgoing->record.server_count; i++) {
+            struct pool_connection *first = TAILQ_FIRST(&outgoing->servers[i]->connections);
+            if (first && (!oldest || first->opened_at < oldest->opened_at)) {
+                oldest = first;
+                index = (int)i;
+            }
+        }
+        if (!oldest)
+            return;
         struct relay_side sides[2];
-        connection_export(TAILQ_FIRST(&server->connections), sides);
-        export_connection(outgoing, pool, index, sides);
+        connection_export(oldest, sides);
+        export_connection(outgoing, outgoing->record.servers[index].pool, index, sides);
     }
 }
 
-static void export_pool(struct outgoing *outgoing, const struct pool_entry *entry)
+static void export_dialers(struct outgoing *outgoing, const struct pool_entry *entry)
 {
-    struct server *server;
-    POOL_FOREACH (server, entry->pool)
-        if (outgoing->record.server_count < HANDOVER_MAX_SERVERS)
-            export_server(outgoing, entry, server);
     while (outgoing->record.connection_count < HANDOVER_MAX_CONNECTIONS &&
            !LIST_EMPTY(&entry->io->dialers.all)) {
         struct relay_side sides[2] = {0};
@@ -104,9 +118,15 @@ void restart_hand_over(struct pool_table *pools)
     record->connections = calloc(HANDOVER_MAX_CONNECTIONS, sizeof *record->connections);
     bool good = fd >= 0 && record->servers && record->connections;
     struct pool_entry *entry;
+    struct server *server;
+    TAILQ_FOREACH (entry, &pools->entries, entry)
+        POOL_FOREACH (server, entry->pool)
+            if (good && !entry->io->clients.removed && record->server_count < HANDOVER_MAX_SERVERS)
+                export_server(&outgoing, entry, server);
+    export_connections(&outgoing);
     TAILQ_FOREACH (entry, &pools->entries, entry)
         if (good && !entry->io->clients.removed)
-            export_pool(&outgoing, entry);
+            export_dialers(&outgoing, entry);
     saved_export(TAILQ_FIRST(&pools->entries)->sources->saved, &record->saved_list);
 
     size_t count = good && store_all(&outgoing, fd) ? record->connection_count : 0;

@@ -34,9 +34,11 @@ static bool parse_root(const json_t *root, struct saved_list *list, struct error
     if (version != SAVED_LIST_VERSION)
         return error_set(error, "its format is version %d, and this apilb reads version %d",
                          (int)version, SAVED_LIST_VERSION);
-    if (!parse_lines(root, "ca", &list->authorities, error) ||
-        !parse_lines(root, "seeds", &list->seeds, error))
+    if (!parse_lines(root, "ca", &list->learned_as.authorities, error) ||
+        !parse_lines(root, "seeds", &list->learned_as.seeds, error))
         return false;
+    list->learned_as.client = (uint32_t)json_number_of(root, "client", 0, UINT32_MAX, 0);
+    list->superseded = json_number_of(root, "superseded", 0, LATEST_TIME, 0);
 
     const json_t *servers = json_object_get(root, "servers"), *item;
     const json_t *formers = json_object_get(root, "former");
@@ -53,6 +55,7 @@ static bool parse_root(const json_t *root, struct saved_list *list, struct error
     json_array_foreach (formers, i, item) {
         struct former *former = &list->former[list->former_count++];
         former->delisted = json_number_of(item, "delisted", 0, LATEST_TIME, 0);
+        former->other_ca = json_is_true(json_object_get(item, "other_ca"));
         if (!parse_server(json_text_of(item, "address"), &former->address, error))
             return false;
     }
@@ -85,6 +88,15 @@ static int compare_addresses(const void *a, const void *b)
     return address_compare(a, b);
 }
 
+/* Adds an optional field, which 0.1.0 ignores. On failure it releases the object. */
+static json_t *with(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
 void saved_list_print(struct saved_list *list, struct buffer *out)
 {
     json_t *servers = json_array(), *formers = json_array();
@@ -92,13 +104,20 @@ void saved_list_print(struct saved_list *list, struct buffer *out)
     qsort(list->former, list->former_count, sizeof(struct former), compare_addresses);
     for (size_t i = 0; i < list->servers.count; i++)
         servers = json_push(servers, json_string(address_format(&list->servers.items[i]).text));
-    for (size_t i = 0; i < list->former_count; i++)
-        formers = json_push(formers, json_pack("{ss sI}", "address",
-                                               address_format(&list->former[i].address).text,
-                                               "delisted", (json_int_t)list->former[i].delisted));
-    json_write(out,
-               json_pack("{si so so so so}", "version", SAVED_LIST_VERSION, "ca",
-                         print_lines(&list->authorities), "seeds", print_lines(&list->seeds),
-                         "servers", servers, "former", formers),
-               JSON_INDENT(2));
+    for (const struct former *each = list->former; each < list->former + list->former_count;
+         each++) {
+        json_t *former = json_pack("{ss sI}", "address", address_format(&each->address).text,
+                                   "delisted", (json_int_t)each->delisted);
+        formers =
+            json_push(formers, each->other_ca ? with(former, "other_ca", json_true()) : former);
+    }
+    json_t *root =
+        json_pack("{si so so so so}", "version", SAVED_LIST_VERSION, "ca",
+                  print_lines(&list->learned_as.authorities), "seeds",
+                  print_lines(&list->learned_as.seeds), "servers", servers, "former", formers);
+    if (list->learned_as.client)
+        root = with(root, "client", json_integer(list->learned_as.client));
+    if (list->superseded)
+        root = with(root, "superseded", json_integer(list->superseded));
+    json_write(out, root, JSON_INDENT(2));
 }

@@ -1,9 +1,13 @@
 #include "net/connector.h"
 #include "net/http_reply.h"
+#include "os/clock.h"
 #include "os/socket.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
+
+#define EXHAUSTED_PAUSE (100 * MILLISECOND)
 
 struct tunnel {
     struct buffer request; /* what is left to send */
@@ -111,6 +115,43 @@ enum progress connector_advance(struct connector *connector, struct failure *fai
     return conclude(connector, step(connector, failure), failure);
 }
 
+/* connect() gives EADDRNOTAVAIL both when no source port is free and when the node has no address
+ * of that family. A UDP socket has ports of its own, so it fails only in the second case. */
+static bool has_source_address(const struct address *address)
+{
+    struct sockaddr_storage storage;
+    socklen_t size = address_to_socket(address, &storage);
+    int fd = socket(address->family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool has = fd < 0 || connect(fd, (struct sockaddr *)&storage, size) == 0 || errno == EAGAIN;
+    if (fd >= 0)
+        close(fd);
+    return has;
+}
+
+/* A connect() that finds no free source port has searched the whole range, which takes
+ * milliseconds. So after one, dials to that address fail without a system call for a moment. */
+static int dial(const struct route *route)
+{
+    struct dial_history *history = route->history;
+    struct exhausted *oldest = history ? history->exhausted : NULL;
+    usec now = clock_now();
+    for (size_t i = 0; history && i < DIAL_HISTORY_EXHAUSTED; i++) {
+        struct exhausted *each = &history->exhausted[i];
+        if (now < each->until && address_equal(&each->address, &route->address)) {
+            errno = EADDRNOTAVAIL;
+            return -1;
+        }
+        oldest = each->until < oldest->until ? each : oldest;
+    }
+    int fd = socket_connect(&route->address);
+    if (fd >= 0 || errno != EADDRNOTAVAIL)
+        return fd;
+    errno = has_source_address(&route->address) ? EADDRNOTAVAIL : ENETUNREACH;
+    if (oldest && errno == EADDRNOTAVAIL)
+        *oldest = (struct exhausted){route->address, now + EXHAUSTED_PAUSE};
+    return -1;
+}
+
 enum progress connector_start(struct connector *connector, struct loop *loop,
                               const struct route *route, channel_handler *handler, void *owner,
                               struct failure *failure)
@@ -121,13 +162,9 @@ enum progress connector_start(struct connector *connector, struct loop *loop,
                                           : "its name has no address");
     if (route->proxied && !begin_tunnel(connector, route))
         return conclude(connector, failure_from_errno(failure, ENOMEM), failure);
-    int fd = socket_connect(&route->address);
-    if (fd < 0) {
-        /* A node without IPv6 says this of every IPv6 server. */
-        bool no_ipv6 = errno == EADDRNOTAVAIL && route->address.family == AF_INET6;
-        return conclude(connector, failure_from_errno(failure, no_ipv6 ? ENETUNREACH : errno),
-                        failure);
-    }
+    int fd = dial(route);
+    if (fd < 0)
+        return conclude(connector, failure_from_errno(failure, errno), failure);
     if (!(connector->channel = channel_new(loop, fd, handler, owner)))
         return conclude(connector, failure_from_errno(failure, ENOMEM), failure);
     return connector_advance(connector, failure);

@@ -6,7 +6,18 @@
 #include "base/host.h"
 #include "net/channel.h"
 
+#define DIAL_HISTORY_EXHAUSTED 16
+
+/* What all dials share. A zeroed one is empty. */
+struct dial_history {
+    struct exhausted {
+        struct address address;
+        usec until;
+    } exhausted[DIAL_HISTORY_EXHAUSTED]; /* destinations for which no source port was free */
+};
+
 struct route {
+    struct dial_history *history; /* may be NULL */
     struct address address; /* the server's, or the proxy's; AF_UNSPEC if that isn't known yet */
     bool proxied;
     struct host_text target;   /* what to ask the proxy for */

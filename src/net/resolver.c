@@ -1,14 +1,29 @@
 #include "net/resolver.h"
+#include "base/text.h"
+#include "net/search_list.h"
+#include "net/watcher.h"
 #include "os/clock.h"
 
 #include <ares.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define TRY_TIMEOUT_MS 1000
-#define TRIES 2
+#define TRIES 3 /* each waits twice as long as the last; glibc waits 5 s for an answer */
 #define ROUND_TIMEOUT (10 * SECOND) /* search domains and servers multiply the tries */
 #define MAX_SOCKETS 16
+#define RESOLV_CONF_MAX_BYTES ((size_t)64 * 1024)
+
+/* One IP family's way down the search list. */
+struct search {
+    struct lookup *lookup;
+    int family;
+    size_t at;   /* the offset in `names` of the one being asked for, or that was found */
+    int failure; /* the first status that was neither an answer nor a definite "none", or 0 */
+    bool due;    /* the name at `at` is still to be asked for */
+};
 
 struct lookup {
     struct loop *loop;
@@ -19,6 +34,9 @@ struct lookup {
     struct timer timer;
     usec deadline;
     bool has_result;
+    char name[HOST_NAME_SIZE];
+    struct buffer names; /* from search_list_expand() */
+    struct search searches[2];
     struct records records[2];
 };
 
@@ -60,31 +78,52 @@ static void take(struct records *records, int family, int status, const struct a
         records->outcome = RECORDS_FAILED;
 }
 
-static void take_answer(struct lookup *lookup, int family, int status, struct ares_addrinfo *info)
+static void take_answer(struct lookup *lookup, int status, struct ares_addrinfo *info)
 {
-    if (family != AF_INET6)
-        take(&lookup->records[0], AF_INET, status, info);
-    if (family != AF_INET)
-        take(&lookup->records[1], AF_INET6, status, info);
+    take(&lookup->records[0], AF_INET, status, info);
+    take(&lookup->records[1], AF_INET6, status, info);
     lookup->has_result = true;
     if (info)
         ares_freeaddrinfo(info);
 }
 
-static void on_ipv4(void *argument, int status, int timeouts UNUSED, struct ares_addrinfo *info)
+/* Like glibc, goes on to the next domain after any answer without an address, a SERVFAIL included,
+ * and ends both families at the first name that has an address of either. */
+static void on_answer(void *argument, int status, int timeouts UNUSED, struct ares_addrinfo *info)
 {
-    take_answer(argument, AF_INET, status, info);
-}
+    struct search *search = argument;
+    struct lookup *lookup = search->lookup;
+    size_t own = search->family == AF_INET6;
+    struct records *records = &lookup->records[own], *others = &lookup->records[!own];
+    size_t others_at = lookup->searches[!own].at;
+    size_t next = search->at + strlen(lookup->names.data + search->at) + 1;
+    bool last = status == ARES_ETIMEOUT || status == ARES_ECANCELLED ||
+                status == ARES_EDESTRUCTION || next >= lookup->names.length ||
+                (others->count && others_at < next);
+    take(records, search->family, status, info);
+    if (info)
+        ares_freeaddrinfo(info);
+    if (records->outcome == RECORDS_FAILED && !search->failure)
+        search->failure = status;
 
-static void on_ipv6(void *argument, int status, int timeouts UNUSED, struct ares_addrinfo *info)
-{
-    take_answer(argument, AF_INET6, status, info);
+    if (records->count && others->count && others_at != search->at) {
+        *(others_at < search->at ? records : others) =
+            (struct records){.outcome = RECORDS_NONE, .reason = ares_strerror(ARES_ENODATA)};
+    } else if (!records->count && !last) {
+        records->outcome = RECORDS_PENDING;
+        search->at = next;
+        search->due = true;
+        return;
+    } else if (records->outcome == RECORDS_NONE && search->failure && !others->count) {
+        take(records, search->family, search->failure, NULL);
+    }
+    lookup->has_result = true;
 }
 
 static void on_hosts(void *argument, int status, int timeouts UNUSED, struct ares_addrinfo *info)
 {
     if (status == ARES_SUCCESS)
-        take_answer(argument, AF_UNSPEC, status, info);
+        take_answer(argument, status, info);
     else if (info)
         ares_freeaddrinfo(info);
 }
@@ -97,7 +136,8 @@ static void schedule(struct lookup *lookup)
     const struct timeval *wait =
         lookup->channel ? ares_timeout(lookup->channel, NULL, &space) : NULL;
     usec at = wait ? clock_now() + wait->tv_sec * SECOND + wait->tv_usec : NEVER;
-    timer_set(&lookup->timer, lookup->has_result ? 0 : MIN(at, lookup->deadline));
+    bool due = lookup->has_result || lookup->searches[0].due || lookup->searches[1].due;
+    timer_set(&lookup->timer, due ? 0 : MIN(at, lookup->deadline));
 }
 
 static void on_socket_ready(evutil_socket_t fd, short what, void *argument)
@@ -127,26 +167,7 @@ static void on_socket_state(void *argument, ares_socket_t fd, int read, int writ
         event_add(*vacant, NULL);
 }
 
-static void on_timer(void *owner)
-{
-    struct lookup *lookup = owner;
-    if (lookup->channel && clock_now() >= lookup->deadline) {
-        lookup->deadline = NEVER;
-        ares_cancel(lookup->channel);
-        for (size_t i = 0; i < 2; i++)
-            if (lookup->records[i].outcome == RECORDS_FAILED)
-                lookup->records[i].reason = ares_strerror(ARES_ETIMEOUT);
-    } else if (lookup->channel) {
-        ares_process_fd(lookup->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
-    }
-    bool has_result = lookup->has_result;
-    lookup->has_result = false;
-    schedule(lookup);
-    if (has_result)
-        lookup->handler(lookup->records, lookup->owner);
-}
-
-/* `where` is "f" for the hosts file or "b" for DNS. */
+/* `where` is "f" for the hosts file or "b" for DNS. The search list is left empty. */
 static bool open_channel(struct lookup *lookup, char where)
 {
     char lookups[] = {where, '\0'};
@@ -157,20 +178,94 @@ static bool open_channel(struct lookup *lookup, char where)
                                    .sock_state_cb_data = lookup};
     int status = ares_init_options(&lookup->channel, &options,
                                    ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
-                                       ARES_OPT_SOCK_STATE_CB);
+                                       ARES_OPT_SOCK_STATE_CB | ARES_OPT_DOMAINS);
     if (status != ARES_SUCCESS) {
         lookup->channel = NULL;
-        take_answer(lookup, AF_UNSPEC, status, NULL);
+        take_answer(lookup, status, NULL);
     }
     return lookup->channel;
 }
 
 static void ask(struct lookup *lookup, const char *name, int family,
-                ares_addrinfo_callback callback)
+                ares_addrinfo_callback callback, void *argument)
 {
     struct ares_addrinfo_hints hints = {
         .ai_flags = ARES_AI_NOSORT, .ai_family = family, .ai_socktype = SOCK_STREAM};
-    ares_getaddrinfo(lookup->channel, name, NULL, &hints, callback, lookup);
+    ares_getaddrinfo(lookup->channel, name, NULL, &hints, callback, argument);
+}
+
+/* The hosts file answers at once. It replaces any channel, so no query may be in flight. */
+static void ask_hosts_file(struct lookup *lookup, const char *name)
+{
+    if (lookup->channel)
+        ares_destroy(lookup->channel);
+    if (open_channel(lookup, 'f')) {
+        ask(lookup, name, AF_UNSPEC, on_hosts, lookup);
+        ares_destroy(lookup->channel);
+    }
+    lookup->channel = NULL;
+}
+
+/* Unlike glibc, Go takes a hosts entry whether or not it agrees with the name on a final dot. */
+static void ask_hosts_file_as_go_does(struct lookup *lookup)
+{
+    char name[HOST_NAME_SIZE + 1];
+    size_t length = host_name_length(lookup->name, strlen(lookup->name));
+    snprintf(name, sizeof name, "%.*s%s", (int)length, lookup->name,
+             lookup->name[length] ? "" : ".");
+    ask_hosts_file(lookup, name);
+}
+
+static bool found_nothing(const struct records *records)
+{
+    return records->outcome != RECORDS_PENDING && !records->count;
+}
+
+static void on_timer(void *owner)
+{
+    struct lookup *lookup = owner;
+    const struct records *records = lookup->records;
+    /* Asked together, a family that failed would look like one with no records. */
+    for (struct search *search = lookup->searches; search < lookup->searches + 2; search++) {
+        if (!search->due)
+            continue;
+        search->due = false;
+        ask(lookup, lookup->names.data + search->at, search->family, on_answer, search);
+    }
+    if (lookup->channel && clock_now() >= lookup->deadline) {
+        lookup->deadline = NEVER;
+        lookup->names.length = 0; /* so that no search goes on */
+        ares_cancel(lookup->channel);
+        for (size_t i = 0; i < 2; i++)
+            if (lookup->records[i].outcome == RECORDS_FAILED)
+                lookup->records[i].reason = ares_strerror(ARES_ETIMEOUT);
+    } else if (lookup->channel) {
+        ares_process_fd(lookup->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
+    }
+    if (lookup->channel && found_nothing(&records[0]) && found_nothing(&records[1]))
+        ask_hosts_file_as_go_does(lookup);
+    bool has_result = lookup->has_result;
+    lookup->has_result = false;
+    schedule(lookup);
+    if (has_result)
+        lookup->handler(lookup->records, lookup->owner);
+}
+
+static void start_search(struct lookup *lookup)
+{
+    struct buffer resolv_conf = {0};
+    struct error ignored;
+    char host_name[HOST_NAME_SIZE + 1] = "";
+    gethostname(host_name, sizeof host_name - 1);
+    watcher_read(NULL, "/etc/resolv.conf", RESOLV_CONF_MAX_BYTES, &resolv_conf, &ignored);
+    search_list_expand(lookup->name, resolv_conf.data, host_name, &lookup->names);
+    buffer_clear(&resolv_conf);
+    if (lookup->names.failed)
+        take_answer(lookup, ARES_ENOMEM, NULL);
+    else if (open_channel(lookup, 'b'))
+        for (size_t i = 0; i < 2; i++)
+            lookup->searches[i] =
+                (struct search){.lookup = lookup, .family = i ? AF_INET6 : AF_INET, .due = true};
 }
 
 struct lookup *lookup_new(struct loop *loop, const char *name, lookup_handler *handler, void *owner)
@@ -182,17 +277,11 @@ struct lookup *lookup_new(struct loop *loop, const char *name, lookup_handler *h
     lookup->deadline = clock_now() + ROUND_TIMEOUT;
     timer_init(&lookup->timer, loop, on_timer, lookup);
 
-    /* The hosts file answers at once, and an entry of either family hides DNS. */
-    if (open_channel(lookup, 'f')) {
-        ask(lookup, name, AF_UNSPEC, on_hosts);
-        ares_destroy(lookup->channel);
-        lookup->channel = NULL;
-    }
-    /* Asked together, a family that failed would look like one with no records. */
-    if (!lookup->has_result && open_channel(lookup, 'b')) {
-        ask(lookup, name, AF_INET, on_ipv4);
-        ask(lookup, name, AF_INET6, on_ipv6);
-    }
+    text_copy(lookup->name, sizeof lookup->name, name);
+    /* An entry of either family hides DNS. */
+    ask_hosts_file(lookup, name);
+    if (!lookup->has_result)
+        start_search(lookup);
     schedule(lookup);
     return lookup;
 }
@@ -207,5 +296,6 @@ void lookup_free(struct lookup *lookup)
         if (lookup->sockets[i])
             event_free(lookup->sockets[i]);
     timer_set(&lookup->timer, NEVER);
+    buffer_clear(&lookup->names);
     free(lookup);
 }

@@ -5,6 +5,7 @@
 /* In polling intervals. */
 #define RETRY_BETTER_MODE 30
 #define RETRY_FORBIDDEN 3
+#define RETRY_USELESS_LIST 6
 #define MOVE_GAP 6
 
 #define FIRST_BACKOFF (250 * MILLISECOND)
@@ -13,6 +14,7 @@
 #define WATCH_TIME (5 * MINUTE)
 #define MIN_GOOD_WATCH (5 * SECOND) /* a watch that lasts this long did not fail */
 #define MAX_FAILED_WATCHES 4        /* then poll for a while */
+#define MAX_FAILED_LISTS 2          /* then read Endpoints for a while */
 
 static bool is_refusal(int status)
 {
@@ -86,6 +88,7 @@ void discovery_restart(struct discovery *discovery, bool on, bool of_service, us
     discovery->interval = interval;
     discovery->step = STEP_LIST;
     discovery->watch_again_at = discovery->failures = discovery->failed_watches = 0;
+    discovery->endpoints_again_at = discovery->failed_lists = 0;
     if (!on || discovery->mode == DISCOVERY_OFF)
         discovery->mode = on ? DISCOVERY_WAITING : DISCOVERY_OFF;
     discovery->due_at = on ? discovery->not_before : NEVER;
@@ -132,7 +135,33 @@ static void finish_watch(struct discovery *discovery, const struct discovery_res
         discovery->watch_again_at = now + RETRY_BETTER_MODE * discovery->interval;
         discovery->failed_watches = 0;
     }
-    back_off(discovery, result->valid ? STEP_WATCH : STEP_LIST, now);
+    /* A watch is served from one server's cache, so after a whole one, list afresh. */
+    bool resume = result->valid && now - discovery->began_at < WATCH_TIME;
+    back_off(discovery, resume ? STEP_WATCH : STEP_LIST, now);
+}
+
+/* Turns from the apiservers' EndpointSlice to their Endpoints if it is refused, is empty or keeps
+ * failing. A 401 or a 429 would meet any request. */
+static bool fall_back(struct discovery *discovery, const struct discovery_result *result, usec now)
+{
+    bool listed = discovery->step == STEP_LIST;
+    if (listed) {
+        discovery->list_refused = is_refusal(result->status);
+        if (result->status != 401 && result->status != 429)
+            discovery->failed_lists = result->valid ? 0 : discovery->failed_lists + 1;
+    }
+    bool useless =
+        result->valid ? result->empty : listed && discovery->failed_lists >= MAX_FAILED_LISTS;
+    bool refused = listed && discovery->list_refused;
+    if (discovery->of_service || !(refused || (useless && now >= discovery->endpoints_again_at)))
+        return false;
+    discovery->list_again_at =
+        now + (refused ? RETRY_BETTER_MODE : RETRY_USELESS_LIST) * discovery->interval;
+    if (refused || result->valid)
+        schedule(discovery, STEP_ENDPOINTS, 0, now);
+    else
+        back_off(discovery, STEP_ENDPOINTS, now);
+    return true;
 }
 
 bool discovery_finish(struct discovery *discovery, const struct discovery_result *result, usec now)
@@ -140,13 +169,15 @@ bool discovery_finish(struct discovery *discovery, const struct discovery_result
     enum discovery_step step = discovery->step;
     if (result->status != 200)
         discovery->not_before = now + MIN(result->retry_after, MAX_RETRY_AFTER);
+    if (step != STEP_ENDPOINTS && fall_back(discovery, result, now))
+        return false;
     if (step == STEP_WATCH) {
         finish_watch(discovery, result, now);
         return false;
     }
-    if (step == STEP_LIST && is_refusal(result->status) && !discovery->of_service) {
-        discovery->list_again_at = now + RETRY_BETTER_MODE * discovery->interval;
-        schedule(discovery, STEP_ENDPOINTS, 0, now);
+    if (step == STEP_ENDPOINTS && is_refusal(result->status) && !discovery->list_refused) {
+        discovery->endpoints_again_at = now + RETRY_BETTER_MODE * discovery->interval;
+        back_off(discovery, STEP_LIST, now);
         return false;
     }
     if (step == STEP_LIST && is_refusal(result->status)) {

@@ -49,8 +49,10 @@ struct discovery {
     usec interval;
     bool of_service;                    /* only the apiservers' own Endpoints are readable */
     usec list_again_at, watch_again_at; /* after each was refused */
+    usec endpoints_again_at;            /* likewise */
+    bool list_refused;
     usec began_at, not_before;
-    unsigned failures, failed_watches;
+    unsigned failures, failed_lists, failed_watches;
     uint64_t health_changes; /* of the apiservers, as last seen */
 };
 
@@ -58,6 +60,7 @@ struct discovery_result {
     int status;       /* 0 if no whole reply came */
     usec retry_after; /* from the reply's header */
     bool valid;       /* a list could be used, or a watch ended without an error */
+    bool empty;       /* the EndpointSlices hold no address */
     bool has_version; /* a watch can start from this list */
 };
 
@@ -72,7 +75,7 @@ void discovery_watch_opened(struct discovery *discovery);
 /* The request was abandoned, as api_server_should_leave() advised. */
 void discovery_abandoned(struct discovery *discovery, usec now);
 /* Returns whether this result shows if discovery works. A watch's end does not, and nor does a
- * refused list that Endpoints can replace. */
+ * list that Endpoints are about to replace. */
 bool discovery_finish(struct discovery *discovery, const struct discovery_result *result, usec now);
 /* Polls early if an apiserver's health has changed, since the list may have too. */
 void discovery_follow_health(struct discovery *discovery, const struct pool *apiservers, usec now);

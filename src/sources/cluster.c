@@ -23,16 +23,25 @@ struct cluster {
     enum discovery_mode logged_mode;
     usec answered_at;
     size_t watched_bytes;
-    bool watch_failed, concluded;
+    bool watch_failed, empty, concluded;
     int last_status; /* of the reply behind last_error */
-    struct error watch_error, last_error, why_unused;
+    struct error watch_error, last_error, shown_error, why_unused;
 };
+
+static struct error log_subject(const struct cluster *cluster)
+{
+    struct error subject;
+    struct host_text server = api_server_label(cluster->api);
+    error_set(&subject, "%s: discovery%s%s", cluster->pool->name, server.text[0] ? " at " : "",
+              server.text);
+    return subject;
+}
 
 static void set_error(struct cluster *cluster, int level, int status, const char *text)
 {
-    struct error subject;
-    error_set(&subject, "%s: discovery", cluster->pool->name);
+    struct error subject = log_subject(cluster);
     cluster->last_status = text ? status : 0;
+    error_set(&cluster->shown_error, "%s", text ? text : "");
     if (log_error_change(&cluster->last_error, level, subject.text, text) && !text &&
         cluster->logged_mode != DISCOVERY_WAITING)
         log_info("%s works again", subject.text);
@@ -42,10 +51,12 @@ static void log_mode(struct cluster *cluster)
 {
     enum discovery_mode mode = cluster->discovery.mode;
     if (mode == DISCOVERY_WATCH && mode != cluster->logged_mode)
-        log_info("%s: discovery is watching for changes", cluster->pool->name);
+        log_info("%s: discovery is watching for changes at %s", cluster->pool->name,
+                 api_server_label(cluster->api).text);
     if (mode == DISCOVERY_POLL && mode != cluster->logged_mode)
-        log_info("%s: discovery is polling every %s", cluster->pool->name,
-                 duration_format(cluster->discovery.interval).text);
+        log_info("%s: discovery is polling every %s, now at %s", cluster->pool->name,
+                 duration_format(cluster->discovery.interval).text,
+                 api_server_label(cluster->api).text);
     cluster->logged_mode = mode;
 }
 
@@ -80,7 +91,7 @@ static bool publish(struct cluster *cluster, struct address_set *set, struct err
               "the list stays as it is";
     else if (cluster->service->port)
         why = "the Service has no ready endpoint with that port, so the list stays as it is";
-    log_error_change(&cluster->why_unused, LOG_INFO, cluster->pool->name, count ? NULL : why);
+    log_error_change(&cluster->why_unused, LOG_INFO, log_subject(cluster).text, count ? NULL : why);
     cluster->answered_at = clock_now();
     if (!count)
         return true;
@@ -92,7 +103,11 @@ static bool publish(struct cluster *cluster, struct address_set *set, struct err
 static bool publish_slices(struct cluster *cluster, struct error *error)
 {
     struct address_set set;
-    return slices_addresses(cluster->slices, &set, error) && publish(cluster, &set, error);
+    if (!slices_addresses(cluster->slices, &set, error))
+        return false;
+    cluster->empty = !set.count && !cluster->service->name;
+    /* Endpoints are read next, and only they can show that the cluster lists nothing. */
+    return cluster->empty || publish(cluster, &set, error);
 }
 
 static bool on_line(const char *line, size_t length, void *owner)
@@ -110,7 +125,7 @@ static bool on_line(const char *line, size_t length, void *owner)
     if (cluster->watch_failed)
         return false;
     cluster->answered_at = clock_now();
-    return cluster->watched_bytes < WATCH_MAX_BYTES;
+    return cluster->watched_bytes < WATCH_MAX_BYTES && !(event == WATCH_CHANGE && cluster->empty);
 }
 
 static bool take_body(struct cluster *cluster, const struct buffer *body, struct error *error)
@@ -144,23 +159,28 @@ static bool on_done(const struct http_reply *reply, const char *failure, void *o
                                       .retry_after = reply->retry_after * SECOND,
                                       .valid =
                                           !failure && take_body(cluster, &reply->body, &error)};
+    result.empty = cluster->empty;
     result.has_version = slices_version(cluster->slices)[0];
     if (discovery_finish(&cluster->discovery, &result, clock_now())) {
         set_error(cluster, LOG_WARNING, reply->status, result.valid ? NULL : error.text);
+        if (!result.valid)
+            error_set(&cluster->shown_error, "%s: %s", api_server_label(cluster->api).text,
+                      error.text);
         cluster->concluded = true;
-    } else if (watched && !result.valid) {
-        log_debug("%s: discovery: %s", cluster->pool->name, error.text);
+    } else if (!result.valid) {
+        log_debug("%s: %s", log_subject(cluster).text, error.text);
     }
     log_mode(cluster);
     return result.valid || watched;
 }
 
-/* resourceVersion=0 is answered from the apiserver's cache, which spares etcd. */
+/* Reads give no resourceVersion. With 0, a server that has lost etcd would answer from its cache
+ * for ever. */
 static void write_path(const struct cluster *cluster, usec watch_time, struct buffer *path)
 {
     const struct service_config *service = cluster->service;
     if (cluster->discovery.step == STEP_ENDPOINTS) {
-        buffer_printf(path, "/api/v1/namespaces/default/endpoints/kubernetes?resourceVersion=0");
+        buffer_printf(path, "/api/v1/namespaces/default/endpoints/kubernetes");
         return;
     }
     buffer_printf(path, "/apis/discovery.k8s.io/v1/namespaces/%s/endpointslices?%s%%3D%s",
@@ -172,8 +192,6 @@ static void write_path(const struct cluster *cluster, usec watch_time, struct bu
         buffer_printf(path,
                       "&watch=true&allowWatchBookmarks=true&resourceVersion=%s&timeoutSeconds=%d",
                       slices_version(cluster->slices), (int)(watch_time / SECOND));
-    else
-        buffer_printf(path, "&resourceVersion=0");
 }
 
 static void on_timer(void *owner)
@@ -209,7 +227,7 @@ void cluster_restart(struct cluster *cluster, const struct config *config,
     cluster->service = pool ? &pool->service : NULL;
     if (!on) {
         cluster->answered_at = cluster->last_status = 0;
-        cluster->last_error.text[0] = '\0';
+        cluster->last_error.text[0] = cluster->shown_error.text[0] = '\0';
     }
     api_restart(cluster->api, config);
     discovery_restart(&cluster->discovery, on, of_service, config->discovery_interval);
@@ -233,7 +251,7 @@ void cluster_report(const struct cluster *cluster, struct pool_report *report)
     report->discovery_status = cluster->last_status;
     report->discovery_error = report->mode == DISCOVERY_WAITING && credentials->text[0]
                                   ? credentials->text
-                                  : cluster->last_error.text;
+                                  : cluster->shown_error.text;
 }
 
 struct cluster *cluster_new(const struct upstream *upstream, struct pool *pool,

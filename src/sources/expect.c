@@ -62,6 +62,9 @@ static bool on_done(const struct http_reply *reply, const char *error, void *own
     if (reply->status == 403) {
         error_set(&cause, "%s; apply rbac-pools.yaml to let nodes read them", error);
         error = cause.text;
+    } else if (!reply->status) {
+        error_set(&cause, "%s: %s", api_server_label(expect->api).text, error);
+        error = cause.text;
     }
     /* By the apiserver's clock, since a node's may be far off. */
     if (!error && !leases_count(reply->body.data, reply->body.length,

@@ -4,11 +4,11 @@
 #include "format/saved_list.h"
 #include "os/clock.h"
 #include "os/log.h"
+#include "sources/candidates.h"
 #include "sources/cluster.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define RETRY_WRITE (10 * SECOND)
 
@@ -18,7 +18,10 @@ struct saved {
     const struct config *config;
     bool read_only;
     struct saved_list list;
-    bool published; /* the pool reflects the list, under this trust and filter */
+    struct membership node;
+    struct candidates *candidates;
+    struct address_set verified; /* candidates that have passed under the present CA, as dialled */
+    bool published;              /* the pool reflects the list, under this trust and filter */
     enum trust trust;
     uint64_t filter, directory, on_disk, unwritten; /* hashes */
     struct timer retry;
@@ -35,7 +38,7 @@ static void load(struct saved *saved)
     struct path path = path_join(saved->config->state_dir, SAVED_LIST_NAME);
     struct buffer text = {0};
     struct error error;
-    enum file_result result = file_read(path.text, JSON_MAX_BYTES, &text, &error);
+    enum file_result result = watcher_read(NULL, path.text, JSON_MAX_BYTES, &text, &error);
     saved->on_disk = hash_text(text.data, text.length);
     timer_set(&saved->retry, NEVER);
     if (result == FILE_FAILED)
@@ -46,32 +49,56 @@ static void load(struct saved *saved)
     buffer_clear(&text);
 }
 
-static void publish(struct saved *saved)
+/* The list's entries of one source, as they would be dialled. Those that may go into the pool are
+ * returned, and those that must first be verified are added to `candidates`. */
+static size_t gather(const struct saved *saved, enum source source, struct member *members,
+                     struct address_set *candidates)
 {
     const struct saved_list *list = &saved->list;
-    const struct routes *routes = saved->upstream->routes;
+    size_t count = 0, total = source == SOURCE_SAVED ? list->servers.count : list->former_count;
+    for (size_t i = 0; saved->trust != TRUST_NONE && i < total; i++) {
+        struct member member = {.address = list->servers.items[i]};
+        bool other_ca = saved->trust == TRUST_OTHER_CA;
+        if (source == SOURCE_FORMER) {
+            member.address = list->former[i].address;
+            member.delisted_at = saved_delisted_at(&list->former[i], clock_wall(), clock_now());
+            other_ca |= list->former[i].other_ca;
+        }
+        if (!cluster_admit(saved->config, saved->upstream->routes, &member.address))
+            continue;
+        if (!other_ca || address_set_has(&saved->verified, &member.address))
+            members[count++] = member;
+        else if (saved->node.authorities.length)
+            address_set_add(candidates, &member.address);
+    }
+    return count;
+}
+
+static void publish(struct saved *saved, bool to_pool)
+{
     struct member members[POOL_MAX_SERVERS];
-    usec now = clock_now();
-    size_t count = 0;
-    members_forget_learned(saved->pool, now);
-    if (saved->trust == TRUST_NONE) {
-        if (saved->config->discovery && list->servers.count)
-            log_info("not using the saved list until there is a CA: the seeds have changed");
-        return;
+    struct address_set candidates = {0};
+    if (to_pool)
+        members_forget_learned(saved->pool, clock_now());
+    for (enum source source = SOURCE_SAVED; source <= SOURCE_FORMER; source++) {
+        size_t count = gather(saved, source, members, &candidates);
+        if (to_pool)
+            members_set(saved->pool, source, members, count, clock_now());
     }
-    for (size_t i = 0; i < list->former_count; i++) {
-        members[count] =
-            (struct member){.address = list->former[i].address,
-                            .delisted_at = saved_delisted_at(&list->former[i], clock_wall(), now)};
-        count += cluster_admit(saved->config, routes, &members[count].address);
-    }
-    members_set(saved->pool, SOURCE_FORMER, members, count, now);
-    count = 0;
-    for (size_t i = 0; i < list->servers.count; i++) {
-        members[count] = (struct member){.address = list->servers.items[i]};
-        count += cluster_admit(saved->config, routes, &members[count].address);
-    }
-    members_set(saved->pool, SOURCE_SAVED, members, count, now);
+    candidates_set(saved->candidates, &candidates);
+}
+
+static void on_verified(const struct address *address, void *owner)
+{
+    struct saved *saved = owner;
+    struct member members[POOL_MAX_SERVERS];
+    address_set_add(&saved->verified, address);
+    struct server *server =
+        members_get(saved->pool, &(struct member){.address = *address}, clock_now());
+    for (enum source source = SOURCE_SAVED; server && source <= SOURCE_FORMER; source++)
+        for (size_t i = gather(saved, source, members, &(struct address_set){0}); i--;)
+            if (address_equal(&members[i].address, address) && !(server->sources & SOURCES_LEARNED))
+                members_restore(server, source, clock_now());
 }
 
 static void write_list(void *owner)
@@ -79,7 +106,7 @@ static void write_list(void *owner)
     struct saved *saved = owner;
     struct buffer text = {0};
     struct error error = {"out of memory"};
-    if (saved->read_only || saved->trust != TRUST_VERIFIED || !saved->list.servers.count)
+    if (saved->read_only || !saved->config->discovery || !saved->list.learned_as.authorities.length)
         return;
     saved_list_print(&saved->list, &text);
     uint64_t hash = hash_text(text.data, text.length);
@@ -101,51 +128,87 @@ static void write_list(void *owner)
     buffer_clear(&text);
 }
 
-static void discard(struct saved *saved)
+/* The list is now known to be this node's cluster's. */
+static void confirm(struct saved *saved)
 {
-    log_warning("dropping the learned servers: they belong to a cluster with another CA");
-    saved_list_clear(&saved->list);
-    if (!saved->read_only)
-        unlink(path_join(saved->config->state_dir, SAVED_LIST_NAME).text);
-    saved->on_disk = 0;
-    saved->published = false;
+    buffer_assign(&saved->list.learned_as.authorities, &saved->node.authorities);
+    buffer_assign(&saved->list.learned_as.seeds, &saved->node.seeds);
+    saved->list.superseded = 0;
+    write_list(saved);
+}
+
+static void log_trust(const struct saved *saved)
+{
+    if (!saved->config->discovery || !saved->list.servers.count)
+        return;
+    if (saved->trust == TRUST_NONE)
+        log_info("not using the saved list until there is a CA: the node may have moved");
+    else if (saved->trust == TRUST_OTHER_CA)
+        log_warning("the saved servers were learned under another CA: each is used only once the "
+                    "present CA verifies it");
 }
 
 void saved_refresh(struct saved *saved, const struct config *config, const struct buffer *seeds)
 {
-    const struct buffer *authorities = tls_fingerprints(saved->upstream->credentials->tls);
+    const struct credentials *credentials = saved->upstream->credentials;
+    const struct buffer *authorities = tls_fingerprints(credentials->tls);
     uint64_t directory = hash_text(config->state_dir, strlen(config->state_dir));
     uint64_t filter = hash_bytes(config->discovery_port, config->discovery_cidrs,
                                  config->discovery_cidr_count * sizeof(struct cidr));
+    bool new_ca = !buffer_equal(&saved->node.authorities, authorities);
     saved->config = config;
+    candidates_configure(saved->candidates, &config->pools[0]);
+    saved->node.client = credentials_client_hash(credentials);
+    buffer_assign(&saved->node.authorities, authorities);
+    buffer_assign(&saved->node.seeds, seeds);
     if (config->discovery && directory != saved->directory) {
         saved->directory = directory;
         saved->published &= saved->list.servers.count > 0;
         load(saved);
     }
     enum trust trust =
-        config->discovery ? saved_list_trust(&saved->list, authorities, seeds) : TRUST_NONE;
-    if (trust == TRUST_OTHER_CLUSTER) {
-        discard(saved);
-        trust = TRUST_VERIFIED;
-    }
-    bool changed = !saved->published || trust != saved->trust || filter != saved->filter;
+        config->discovery ? saved_list_trust(&saved->list, &saved->node) : TRUST_NONE;
+    bool changed = !saved->published || trust != saved->trust || filter != saved->filter ||
+                   (new_ca && trust == TRUST_OTHER_CA);
     saved->published = true;
     saved->trust = trust;
     saved->filter = filter;
+    if (new_ca)
+        saved->verified.count = 0;
     if (changed)
-        publish(saved);
-    if (trust != TRUST_VERIFIED)
-        return;
-    buffer_assign(&saved->list.authorities, authorities);
-    buffer_assign(&saved->list.seeds, seeds);
-    write_list(saved);
+        log_trust(saved);
+    if (changed || new_ca)
+        publish(saved, changed);
+    if (trust == TRUST_VERIFIED && saved->list.servers.count)
+        confirm(saved);
 }
 
 void saved_record(struct saved *saved, const struct address_set *listed)
 {
-    saved_list_update(&saved->list, listed, clock_wall());
+    bool changed = saved->trust != TRUST_VERIFIED;
+    size_t former_count = saved->list.former_count;
+    saved_list_update(&saved->list, listed, &saved->node, clock_wall());
+    saved->list.learned_as.client = saved->node.client;
+    saved->trust = TRUST_VERIFIED;
+    confirm(saved);
+    if (changed || former_count != saved->list.former_count)
+        publish(saved, changed);
+}
+
+void saved_follow_health(struct saved *saved)
+{
+    candidates_follow_health(saved->candidates);
+    if (saved->trust != TRUST_OTHER_CA || saved->verified.count || !saved->list.servers.count ||
+        !pool_count_usable(saved->pool) || !saved_list_supersede(&saved->list, clock_wall()))
+        return;
     write_list(saved);
+    if (!saved->list.servers.count)
+        publish(saved, false);
+}
+
+bool saved_is_checked(const struct saved *saved)
+{
+    return candidates_are_checked(saved->candidates);
 }
 
 void saved_export(struct saved *saved, struct buffer *out)
@@ -171,7 +234,10 @@ struct saved *saved_new(const struct upstream *upstream, struct pool *apiservers
         return NULL;
     *saved = (struct saved){.upstream = upstream, .pool = apiservers, .read_only = read_only};
     timer_init(&saved->retry, upstream->loop, write_list, saved);
-    return saved;
+    if ((saved->candidates = candidates_new(upstream, apiservers, on_verified, saved)))
+        return saved;
+    free(saved);
+    return NULL;
 }
 
 void saved_free(struct saved *saved)
@@ -179,6 +245,9 @@ void saved_free(struct saved *saved)
     if (!saved)
         return;
     timer_set(&saved->retry, NEVER);
+    candidates_free(saved->candidates);
+    buffer_clear(&saved->node.authorities);
+    buffer_clear(&saved->node.seeds);
     saved_list_clear(&saved->list);
     free(saved);
 }

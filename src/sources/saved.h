@@ -13,6 +13,9 @@ void saved_free(struct saved *saved);
  * call, and `seeds` is from seeds_list(). */
 void saved_refresh(struct saved *saved, const struct config *config, const struct buffer *seeds);
 void saved_record(struct saved *saved, const struct address_set *listed);
+void saved_follow_health(struct saved *saved);
+/* False until servers that were saved under another CA have been checked once. */
+bool saved_is_checked(const struct saved *saved);
 
 /* The list as text, for the next process. Import it before the first refresh. */
 void saved_export(struct saved *saved, struct buffer *out);

@@ -1,11 +1,9 @@
 #include "sources/seeds.h"
-
 #include "os/clock.h"
 #include "os/log.h"
 #include "policy/choice.h"
 #include "policy/members.h"
 #include "sources/seed_file.h"
-
 #include "upstream/name.h"
 
 #include <stdlib.h>
@@ -17,7 +15,7 @@ struct seeds {
     const struct upstream *upstream;
     struct pool *pool;
     const struct pool_config *config;
-    bool use_kubeconfig;
+    bool use_kubeconfig, read_only;
     struct seed_file file;
     struct host fallback; /* the kubeconfig's server */
     bool has_fallback;
@@ -74,6 +72,36 @@ static void add_member(const struct seeds *seeds, struct member_list *list, cons
             (struct member){.address = address, .name = host->name[0] ? host->name : NULL};
 }
 
+/* A proxy may allow the cluster only by its name, or be alone in resolving it. So the name itself
+ * is a server once its addresses have all failed, or DNS is slow, and until one of them is usable.
+ */
+static bool is_left_to_proxy(const struct seeds *seeds, const struct host *host,
+                             const struct name *name)
+{
+    struct routes *routes = seeds->upstream->routes;
+    uint16_t port = host->address.port;
+    if (!routes_find(routes, host->name, &host->address, port).proxied)
+        return false;
+    const struct server *by_name =
+        members_find(seeds->pool, &(struct member){.address = host->address, .name = host->name});
+    bool listed = by_name && by_name->sources;
+    bool proxied = !name->dns.count && (listed || name->slow || name->dns.failed);
+    for (size_t i = 0; i < name->dns.count; i++) {
+        struct member member = {.address = name->dns.addresses[i]};
+        member.address.port = port;
+        const struct server *server = members_find(seeds->pool, &member);
+        if (!address_can_serve(&member.address) || routes_address_is_own(routes, &member.address)) {
+            proxied = true;
+            continue;
+        }
+        bool untried = !server || server->health.state == STATE_UNKNOWN;
+        if ((server && server->health.usable) || (untried && !listed))
+            return false;
+        proxied |= routes_find(routes, host->name, &member.address, port).proxied;
+    }
+    return proxied;
+}
+
 static void gather(const struct seeds *seeds, enum source source, struct member_list *list)
 {
     struct hosts hosts = hosts_of(seeds, source);
@@ -82,12 +110,7 @@ static void gather(const struct seeds *seeds, enum source source, struct member_
         const struct name *name = found ? *found : NULL;
         for (size_t i = 0; name && i < name->dns.count; i++)
             add_member(seeds, list, host, name->dns.addresses[i]);
-        /* Behind a proxy, it may be that only the proxy can resolve outside names. */
-        bool left_to_proxy =
-            name && !name->dns.count && name->last_error.text[0] &&
-            routes_find(seeds->upstream->routes, host->name, &host->address, host->address.port)
-                .proxied;
-        if (!host->name[0] || left_to_proxy)
+        if (!host->name[0] || (name && is_left_to_proxy(seeds, host, name)))
             add_member(seeds, list, host, host->address);
     }
 }
@@ -208,11 +231,12 @@ static void refresh_fallback(struct seeds *seeds)
     }
 }
 
-void seeds_refresh(struct seeds *seeds, struct watcher *watcher)
+void seeds_refresh(struct seeds *seeds, const char *state_dir, struct watcher *watcher)
 {
     const struct pool_config *config = seeds->config;
     refresh_fallback(seeds);
-    seed_file_refresh(&seeds->file, config->name, config->server_file, watcher);
+    seed_file_refresh(&seeds->file, config->name, config->server_file, state_dir, seeds->read_only,
+                      watcher);
     refresh_names(seeds);
     publish(seeds);
 }
@@ -237,6 +261,8 @@ void seeds_follow_health(struct seeds *seeds)
                         (server->health.usable || server->health.state == STATE_UNKNOWN);
         name_set_urgent(seeds->names[i], !may_work);
     }
+    if (seeds->name_count && routes_have_proxy(seeds->upstream->routes))
+        publish(seeds);
 }
 
 void seeds_restore(struct seeds *seeds, struct server *server, const char *name, bool in_file)
@@ -298,11 +324,11 @@ void seeds_configure(struct seeds *seeds, const struct pool_config *config, bool
     seeds->use_kubeconfig = use_kubeconfig;
 }
 
-struct seeds *seeds_new(const struct upstream *upstream, struct pool *pool)
+struct seeds *seeds_new(const struct upstream *upstream, struct pool *pool, bool read_only)
 {
     struct seeds *seeds = calloc(1, sizeof *seeds);
     if (seeds)
-        *seeds = (struct seeds){.upstream = upstream, .pool = pool};
+        *seeds = (struct seeds){.upstream = upstream, .pool = pool, .read_only = read_only};
     return seeds;
 }
 

@@ -5,14 +5,15 @@
 #include "net/watcher.h"
 #include "upstream/request.h"
 
-struct seeds *seeds_new(const struct upstream *upstream, struct pool *pool);
+struct seeds *seeds_new(const struct upstream *upstream, struct pool *pool, bool read_only);
 void seeds_free(struct seeds *seeds);
 /* `config` is borrowed until the next call, and takes effect at seeds_refresh(). NULL stops it. */
 void seeds_configure(struct seeds *seeds, const struct pool_config *config, bool use_kubeconfig);
 
 /* Brings the pool up to date with the configuration, the kubeconfig and the server file. */
-void seeds_refresh(struct seeds *seeds, struct watcher *watcher);
-/* Resolves sooner the names that lead to no usable server. */
+void seeds_refresh(struct seeds *seeds, const char *state_dir, struct watcher *watcher);
+/* A name that leads to no usable server is resolved sooner, and is left to the proxy if there is
+ * one. */
 void seeds_follow_health(struct seeds *seeds);
 /* Takes what an earlier process knew of a server: the name that led to it, and whether the server
  * file listed it. They stand until DNS answers, or the file lists a server. */

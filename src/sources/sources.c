@@ -23,7 +23,7 @@ struct sources *sources_new(const struct upstream *upstream, struct pool *pool,
         return NULL;
     *sources = (struct sources){
         .upstream = upstream, .pool = pool, .apiservers = apiservers ? apiservers : sources};
-    if ((sources->seeds = seeds_new(upstream, pool)) &&
+    if ((sources->seeds = seeds_new(upstream, pool, read_only)) &&
         (sources->cluster =
              cluster_new(upstream, pool, sources->apiservers->pool, on_listed, sources)) &&
         (sources->expect = expect_new(upstream, pool->name, sources->apiservers->pool)) &&
@@ -78,21 +78,27 @@ void sources_configure(struct sources *sources, const struct config *config,
             members_remove(server, clock_now());
 }
 
-/* A Service's servers are forgotten when the CA becomes another cluster's. */
+/* A Service's servers are forgotten when the node joins another cluster, which changes both the CA
+ * and its credentials. */
 static void follow_authorities(struct sources *sources)
 {
     const struct buffer *now = tls_fingerprints(sources->upstream->credentials->tls);
     if (!now->length || !sources->pool_config->service.name)
         return;
-    if (sources->authorities.length && !authorities_overlap(&sources->authorities, now))
+    uint32_t client = credentials_client_hash(sources->upstream->credentials);
+    bool new_ca = sources->authorities.length && !authorities_overlap(&sources->authorities, now);
+    if (new_ca && client == sources->client)
+        return;
+    if (new_ca)
         members_forget_learned(sources->pool, clock_now());
+    sources->client = client;
     buffer_assign(&sources->authorities, now);
 }
 
 void sources_refresh(struct sources *sources, struct watcher *watcher, bool new_credentials)
 {
     follow_authorities(sources);
-    seeds_refresh(sources->seeds, watcher);
+    seeds_refresh(sources->seeds, sources->config->state_dir, watcher);
     expect_refresh(sources->expect, watcher);
     if (new_credentials)
         restart_requests(sources);
@@ -134,6 +140,8 @@ void sources_update(struct sources *sources)
     seeds_follow_health(sources->seeds);
     cluster_follow_health(sources->cluster);
     expect_follow_health(sources->expect);
+    if (sources->saved)
+        saved_follow_health(sources->saved);
 }
 
 void sources_report(const struct sources *sources, struct pool_report *report)

@@ -19,6 +19,7 @@ struct sources {
     struct saved *saved;       /* only for the apiserver pool */
     uint32_t origin;           /* a hash of the `port` or `service` that its servers came by */
     struct buffer authorities; /* the fingerprints of the latest CA that there was */
+    uint32_t client;           /* and credentials_client_hash() at that time */
 };
 
 /* `apiservers` is NULL for the apiserver pool. With `read_only`, no file is written. */

@@ -38,8 +38,7 @@ static void on_done(const struct http_result *result, void *owner)
     int status = reply->status;
     struct error error;
     if (!status)
-        error_set(&error, "asking %s for %s: %s", host_format(&api->server.host).text, api->what,
-                  result->failure.error.text);
+        error_set(&error, "asking for %s: %s", api->what, result->failure.error.text);
     else if (status == 401)
         error_set(&error, "asking for %s: 401, the node's credentials are rejected", api->what);
     else
@@ -73,6 +72,11 @@ void api_free(struct api *api)
     if (api)
         http_client_free(api->client);
     free(api);
+}
+
+struct host_text api_server_label(const struct api *api)
+{
+    return api->server.host.address.port ? host_format(&api->server.host) : (struct host_text){""};
 }
 
 void api_restart(struct api *api, const struct config *config)

@@ -18,6 +18,9 @@ struct api *api_new(const struct upstream *upstream, struct pool *apiservers,
 void api_free(struct api *api);
 /* Drops the connection and any request. `config` is borrowed until the next call. */
 void api_restart(struct api *api, const struct config *config);
+/* The server that was asked last, or "". Errors leave it out, so that one which every server gives
+ * is logged once. */
+struct host_text api_server_label(const struct api *api);
 
 enum api_start {
     API_STARTED,

@@ -1,6 +1,7 @@
 #include "upstream/credentials.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "config/file_text.h"
 #include "os/log.h"
 
 #include <stdlib.h>
@@ -8,13 +9,14 @@
 
 #define TOKEN_MAX_BYTES 16384
 
-/* One reading of the files. Only the first of the most severe errors is reported. */
+/* One reading of the files. Of the errors given to note(), only the first of the most severe is
+ * reported. Those given to add_notice() always are. */
 struct load {
     struct credentials *credentials;
     const char *path;
     struct watcher *watcher;
-    struct error last_error;
-    enum credentials_fault fault;
+    struct error last_error, notices;
+    enum credentials_fault fault, notice_fault;
 };
 
 struct credentials *credentials_new(void)
@@ -32,6 +34,7 @@ void credentials_free(struct credentials *credentials)
         return;
     kubeconfig_free(credentials->kubeconfig);
     tls_free(credentials->tls);
+    buffer_clear(&credentials->text);
     buffer_clear(&credentials->token);
     free(credentials);
 }
@@ -44,23 +47,31 @@ static void note(struct load *load, enum credentials_fault fault, const struct e
     load->fault = fault;
 }
 
-/* Returns false if what we have should be kept. */
-static bool read_file(struct load *load, const char *path, struct buffer *out)
+static void add_notice(struct load *load, enum credentials_fault fault, const struct error *error)
+{
+    error_set(&load->notices, "%s%s%s", load->notices.text, load->notice_fault ? "; " : "",
+              error->text);
+    load->notice_fault = MAX(load->notice_fault, fault);
+}
+
+static enum file_result read_file(struct load *load, const char *path, struct buffer *out)
 {
     struct error error;
     enum file_result result = watcher_read(load->watcher, path, CONFIG_MAX_BYTES, out, &error);
     if (result != FILE_READ)
         note(load, result == FILE_FAILED ? CREDENTIALS_UNREADABLE : CREDENTIALS_ABSENT, &error);
-    return result != FILE_FAILED;
+    return result;
 }
 
+/* Returns false if what we have should be kept. */
 static bool read_material(struct load *load, const struct material *material, struct buffer *out)
 {
     if (!material->path)
         return buffer_add(out, material->data.data, material->data.length);
-    if (!read_file(load, material->path, out))
-        return false;
-    if (!out->data || out->length)
+    enum file_result result = read_file(load, material->path, out);
+    if (result != FILE_READ)
+        return result == FILE_ABSENT && !load->credentials->kubeconfig;
+    if (out->length)
         return true;
     struct error error; /* it may be in the middle of being rewritten */
     error_set(&error, "%s: the file is empty", material->path);
@@ -74,19 +85,48 @@ static void note_malformed(struct load *load, const struct material *material, s
     note(load, CREDENTIALS_MALFORMED, error);
 }
 
+static bool has_user(const struct kubeconfig *kubeconfig)
+{
+    return material_is_given(&kubeconfig->certificate) || material_is_given(&kubeconfig->token) ||
+           kubeconfig->unsupported;
+}
+
+/* Most beginnings of a kubeconfig are valid YAML, and so is an empty file. */
+static bool is_half_written(const struct credentials *credentials,
+                            const struct kubeconfig *kubeconfig, const struct buffer *text)
+{
+    const struct kubeconfig *old = credentials->kubeconfig;
+    const struct buffer *before = &credentials->text;
+    bool is_prefix =
+        text->length < before->length && memcmp(text->data, before->data, text->length) == 0;
+    return file_text_is_cut_short(text, before) || (has_user(old) && !has_user(kubeconfig)) ||
+           (is_prefix && material_is_given(&old->ca) && !material_is_given(&kubeconfig->ca));
+}
+
 static void load_kubeconfig(struct load *load)
 {
+    struct credentials *credentials = load->credentials;
+    uint64_t path_hash = hash_bytes(0, load->path, strlen(load->path));
     struct buffer text = {0};
     struct error error;
-    if (!read_file(load, load->path, &text))
+    if (read_file(load, load->path, &text) == FILE_FAILED)
         return;
     struct kubeconfig *kubeconfig =
         text.data ? kubeconfig_new(load->path, text.data, text.length, &error) : NULL;
+    if (kubeconfig && credentials->kubeconfig && path_hash == credentials->path_hash &&
+        is_half_written(credentials, kubeconfig, &text)) {
+        error_set(&error, "%s is empty, half written or has lost its user; the last good one stays",
+                  load->path);
+        kubeconfig_free(kubeconfig);
+        kubeconfig = NULL;
+    }
     if (text.data && !kubeconfig) {
         note(load, CREDENTIALS_MALFORMED, &error);
     } else {
-        kubeconfig_free(load->credentials->kubeconfig);
-        load->credentials->kubeconfig = kubeconfig;
+        kubeconfig_free(credentials->kubeconfig);
+        credentials->kubeconfig = kubeconfig;
+        credentials->path_hash = path_hash;
+        buffer_assign(&credentials->text, &text);
     }
     buffer_clear(&text);
 }
@@ -108,6 +148,19 @@ static void load_ca(struct load *load, const struct material *ca)
             note_malformed(load, ca, &error);
     }
     buffer_clear(&pem);
+}
+
+/* Its absence is reported beside any other error, which would otherwise hide it before a join. */
+static void load_ca_file(struct load *load, char *path)
+{
+    struct load own = {.credentials = load->credentials, .watcher = load->watcher};
+    load_ca(&own, &(struct material){.path = path});
+    if (own.fault != CREDENTIALS_ABSENT) {
+        note(load, own.fault, &own.last_error);
+        return;
+    }
+    error_wrap(&own.last_error, "ca-file");
+    add_notice(load, CREDENTIALS_NO_CA_FILE, &own.last_error);
 }
 
 static void load_certificate(struct load *load, const struct kubeconfig *kubeconfig)
@@ -140,11 +193,27 @@ static bool is_valid_token(const char *token)
     return !token[length] && length <= TOKEN_MAX_BYTES;
 }
 
+/* As in client-go, `tokenFile` comes first because it is the one that gets renewed, and `token`
+ * stands in when that can't be read. A file that was emptied keeps the token in use. */
+static bool read_token(struct load *load, const struct material *material, struct buffer *out)
+{
+    struct load own = {.credentials = load->credentials, .watcher = load->watcher};
+    if (!material->path || !material->data.length)
+        return read_material(load, material, out);
+    if (read_material(&own, material, out))
+        return true;
+    bool keep = out->data && load->credentials->token.length;
+    error_set(&own.last_error, "%s; using %s", own.last_error.text,
+              keep ? "the last token" : "`token`");
+    add_notice(load, CREDENTIALS_PARTLY_USED, &own.last_error);
+    return !keep && buffer_add(out, material->data.data, material->data.length);
+}
+
 static void load_token(struct load *load, const struct material *material)
 {
     struct buffer text = {0}, token = {0};
     struct error error;
-    if (read_material(load, material, &text)) {
+    if (read_token(load, material, &text)) {
         bool marked = text.length >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0;
         const char *trimmed = text.data ? text_trim(text.data + (marked ? 3 : 0)) : "";
         if (!is_valid_token(trimmed)) {
@@ -183,25 +252,44 @@ bool credentials_refresh(struct credentials *credentials, const struct config *c
     struct load load = {.credentials = credentials, .path = config->kubeconfig, .watcher = watcher};
     load_kubeconfig(&load);
     const struct kubeconfig *kubeconfig = credentials->kubeconfig ? credentials->kubeconfig : &none;
-    load_ca(&load, config->ca_file ? &(struct material){.path = config->ca_file} : &kubeconfig->ca);
+    if (config->ca_file)
+        load_ca_file(&load, config->ca_file);
+    else
+        load_ca(&load, &kubeconfig->ca);
     load_certificate(&load, kubeconfig);
     load_token(&load, &kubeconfig->token);
-    note_missing(&load, kubeconfig);
+    if (load.notice_fault != CREDENTIALS_NO_CA_FILE || kubeconfig->unsupported)
+        note_missing(&load, kubeconfig);
+    if (kubeconfig->has_proxy_url && !config->proxy.enabled) {
+        struct error error;
+        error_set(&error,
+                  "%s has `proxy-url`, which apilb does not use: to reach the servers through "
+                  "that proxy, set `proxy`",
+                  load.path);
+        add_notice(&load, CREDENTIALS_PARTLY_USED, &error);
+    }
+    if (load.fault)
+        add_notice(&load, load.fault, &load.last_error);
 
     const char *name = kubeconfig->tls_server_name ? kubeconfig->tls_server_name : "";
     uint64_t hash =
         hash_buffer(credentials->ca_hash ^ credentials->identity_hash, &credentials->token);
     hash = hash_bytes(hash, name, strlen(name));
     hash = hash_bytes(hash, kubeconfig->server.name, strlen(kubeconfig->server.name));
-    bool changed = hash != credentials->hash, failed = load.last_error.text[0];
+    bool changed = hash != credentials->hash, failed = load.notice_fault;
     credentials->hash = hash;
-    credentials->fault = load.fault;
-    bool error_changed = log_error_change(&credentials->last_error,
-                                          load.fault > CREDENTIALS_ABSENT ? LOG_WARNING : LOG_INFO,
-                                          "credentials", failed ? load.last_error.text : NULL);
+    credentials->fault = load.notice_fault;
+    bool error_changed = log_error_change(
+        &credentials->last_error, load.notice_fault > CREDENTIALS_ABSENT ? LOG_WARNING : LOG_INFO,
+        "credentials", failed ? load.notices.text : NULL);
     if ((changed || error_changed) && !failed)
         log_info("credentials: loaded from %s", config->kubeconfig);
     return changed;
+}
+
+uint32_t credentials_client_hash(const struct credentials *credentials)
+{
+    return (uint32_t)hash_buffer(credentials->identity_hash, &credentials->token);
 }
 
 bool credentials_are_complete(const struct credentials *credentials)

@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+#define SLOW_AFTER (250 * MILLISECOND)
+
 /* Returns whether the error has changed. */
 static bool end_round(struct name *name, const struct records records[2])
 {
@@ -44,8 +46,15 @@ static void on_records(const struct records answer[2], void *owner)
 static void on_timer(void *owner)
 {
     struct name *name = owner;
-    if (!(name->lookup = lookup_new(name->timer.loop, name->text, on_records, name)))
+    if (name->lookup) {
+        name->slow = true;
+        if (name->handlers.changed)
+            name->handlers.changed(name->owner);
+    } else if (!(name->lookup = lookup_new(name->timer.loop, name->text, on_records, name))) {
         end_round(name, (struct records[2]){{.reason = "out of memory"}});
+    } else if (!name->dns.resolved_at) {
+        timer_set(&name->timer, clock_now() + SLOW_AFTER);
+    }
 }
 
 struct name *name_new(struct loop *loop, const char *text, struct name_handlers handlers,

@@ -8,7 +8,7 @@
 
 /* Both are optional. */
 struct name_handlers {
-    /* The addresses or the error have changed. Must not free the name. */
+    /* The addresses, the error or `slow` have changed. Must not free the name. */
     void (*changed)(void *owner);
     /* Whether the owner could dial an address of this name. */
     bool (*accepts)(const char *name, struct address address, void *owner);
@@ -19,6 +19,7 @@ struct name {
     char text[HOST_NAME_SIZE];
     struct dns_entry dns;
     struct error last_error; /* of the latest round; empty if it found an address */
+    bool slow;               /* the first round has gone unanswered for a moment */
     struct timer timer;
     struct lookup *lookup;
     struct name_handlers handlers;

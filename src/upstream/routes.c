@@ -2,7 +2,6 @@
 #include "base/text.h"
 #include "config/no_proxy.h"
 #include "os/clock.h"
-
 #include "upstream/name.h"
 
 #include <stdlib.h>
@@ -13,7 +12,7 @@ struct routes {
     const struct proxy_config *proxy;
     struct name *name; /* the proxy's */
     struct buffer authorization;
-
+    struct dial_history history;
     listener_test *is_listener;
     void *owner;
 };
@@ -59,11 +58,12 @@ struct route routes_find(struct routes *routes, const char *name, const struct a
     struct host target = {.address = *address};
     target.address.port = port;
     if (!proxy->enabled || no_proxy_matches(proxy->bypass, name, address))
-        return (struct route){.address = target.address};
+        return (struct route){.address = target.address, .history = &routes->history};
 
     if (address->family == AF_UNSPEC)
         text_copy(target.name, sizeof target.name, name);
     struct route route = {.address = proxy->host.address,
+                          .history = &routes->history,
                           .proxied = true,
                           .target = host_format(&target),
                           .authorization = routes->authorization.data};
@@ -72,6 +72,11 @@ struct route routes_find(struct routes *routes, const char *name, const struct a
         route.address.port = proxy->host.address.port;
     }
     return route;
+}
+
+bool routes_have_proxy(const struct routes *routes)
+{
+    return routes->proxy->enabled;
 }
 
 bool routes_host_is_own(const struct routes *routes, const struct host *host)

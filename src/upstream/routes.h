@@ -19,6 +19,7 @@ void routes_configure(struct routes *routes, const struct proxy_config *proxy);
 struct route routes_find(struct routes *routes, const char *name, const struct address *address,
                          uint16_t port);
 
+bool routes_have_proxy(const struct routes *routes);
 bool routes_host_is_own(const struct routes *routes, const struct host *host);
 bool routes_address_is_own(const struct routes *routes, const struct address *address);
 /* Takes the failure of any dial or request, so that the proxy's next address can be tried. */

@@ -58,7 +58,7 @@ START_TEST(inline_data_and_token_files_win_as_in_client_go)
     ck_assert_str_eq(kubeconfig->certificate.path, "/etc/kubernetes/pki/crt");
     ck_assert_str_eq(kubeconfig->key.data.data, "key");
     ck_assert_str_eq(kubeconfig->token.path, "/etc/kubernetes/token");
-    ck_assert(!kubeconfig->ca.path && !kubeconfig->key.path && !kubeconfig->token.data.length);
+    ck_assert(!kubeconfig->ca.path && !kubeconfig->key.path && kubeconfig->token.data.length);
     kubeconfig_free(kubeconfig);
 }
 END_TEST

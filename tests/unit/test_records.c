@@ -19,22 +19,38 @@ START_TEST(version_1_of_the_saved_list_still_loads)
     struct saved_list state = {0};
     struct error error;
     ck_assert_msg(saved_list_parse(text.data, text.length, &state, &error), "%s", error.text);
-    ck_assert_str_eq(state.seeds.data, "192.0.2.11:6443\napi.example.com:6443\n");
+    ck_assert_str_eq(state.learned_as.seeds.data, "192.0.2.11:6443\napi.example.com:6443\n");
     ck_assert(state.servers.count == 2 && state.former_count == 1);
     assert_address(&state.servers.items[1], "[2001:db8::13]:6443");
     assert_address(&state.former[0].address, "192.0.2.14:6443");
     ck_assert_int_eq(state.former[0].delisted, 1798176000);
 
     struct buffer bundle = repeated("", "a", 64, "\n");
-    ck_assert(!authorities_overlap(&state.authorities, &bundle));
+    ck_assert(!authorities_overlap(&state.learned_as.authorities, &bundle));
     buffer_printf(&bundle, "0f1e2d3c4b5a69788796a5b4c3d2e1f00f1e2d3c4b5a69788796a5b4c3d2e1f0\n");
-    ck_assert(authorities_overlap(&state.authorities, &bundle));
+    ck_assert(authorities_overlap(&state.learned_as.authorities, &bundle));
     buffer_clear(&bundle);
     saved_list_clear(&state);
 
     for (size_t length = 0; length < text.length - 1; length++)
         ck_assert(!saved_list_parse(text.data, length, &state, &error) && !state.servers.count);
     buffer_clear(&text);
+}
+END_TEST
+
+START_TEST(the_fields_that_0_2_0_added_to_the_saved_list_load_and_print_the_same)
+{
+    struct buffer text = source_file("tests/samples/servers-v1-other-ca.json"), again = {0};
+    struct saved_list list = {0};
+    struct error error;
+    ck_assert_msg(saved_list_parse(text.data, text.length, &list, &error), "%s", error.text);
+    ck_assert(list.former[0].other_ca && list.learned_as.client == 3735928559);
+    ck_assert_int_eq(list.superseded, 1798262400);
+    saved_list_print(&list, &again);
+    ck_assert_str_eq(again.data, text.data);
+    saved_list_clear(&list);
+    buffer_clear(&text);
+    buffer_clear(&again);
 }
 END_TEST
 
@@ -53,7 +69,7 @@ START_TEST(a_foreign_or_damaged_saved_list_is_refused_whole)
         struct error error;
         ck_assert(!saved_list_parse(examples[i].input, strlen(examples[i].input), &state, &error));
         assert_contains(error.text, examples[i].expected);
-        ck_assert(!state.servers.count && !state.authorities.length);
+        ck_assert(!state.servers.count && !state.learned_as.authorities.length);
     }
 }
 END_TEST
@@ -61,10 +77,11 @@ END_TEST
 static void random_state(uint64_t *random, struct saved_list *state)
 {
     for (uint64_t i = random_below(random, 4); i > 0; i--)
-        buffer_printf(&state->authorities, "%064" PRIx64 "\n", random_below(random, UINT64_MAX));
+        buffer_printf(&state->learned_as.authorities, "%064" PRIx64 "\n",
+                      random_below(random, UINT64_MAX));
     for (uint64_t i = random_below(random, 4); i > 0; i--) {
         struct address seed = random_address(random);
-        buffer_printf(&state->seeds, "%s\n", address_format(&seed).text);
+        buffer_printf(&state->learned_as.seeds, "%s\n", address_format(&seed).text);
     }
     for (uint64_t i = random_below(random, POOL_MAX_SERVERS + 50); i > 0; i--) {
         struct address server = random_address(random);
@@ -73,7 +90,10 @@ static void random_state(uint64_t *random, struct saved_list *state)
     state->former_count = random_below(random, FORMER_MAX_COUNT + 1);
     for (size_t i = 0; i < state->former_count; i++)
         state->former[i] =
-            (struct former){random_address(random), (int64_t)random_below(random, 1ull << 34)};
+            (struct former){random_address(random), (int64_t)random_below(random, 1ull << 34),
+                            random_below(random, 2)};
+    state->superseded = (int64_t)random_below(random, 3);
+    state->learned_as.client = (uint32_t)random_below(random, 3);
 }
 
 static void state_round_trip(uint64_t *random)
@@ -84,12 +104,16 @@ static void state_round_trip(uint64_t *random)
     random_state(random, &state);
     saved_list_print(&state, &text);
     require(saved_list_parse(text.data, text.length, &again, &error));
-    require(same_bytes(&again.authorities, &state.authorities));
-    require(same_bytes(&again.seeds, &state.seeds) && again.former_count == state.former_count);
+    require(same_bytes(&again.learned_as.authorities, &state.learned_as.authorities));
+    require(same_bytes(&again.learned_as.seeds, &state.learned_as.seeds) &&
+            again.former_count == state.former_count);
     require(memcmp(&again.servers, &state.servers, sizeof state.servers) == 0);
     for (size_t i = 0; i < state.former_count; i++)
         require(address_equal(&again.former[i].address, &state.former[i].address) &&
-                again.former[i].delisted == state.former[i].delisted);
+                again.former[i].delisted == state.former[i].delisted &&
+                again.former[i].other_ca == state.former[i].other_ca);
+    require(again.superseded == state.superseded &&
+            again.learned_as.client == state.learned_as.client);
 
     /* Or else the file would be written again whenever the cluster shuffled its list. */
     for (size_t i = 0; i < state.servers.count; i++)
@@ -283,6 +307,7 @@ END_TEST
 void records_tests(TCase *tests)
 {
     tcase_add_test(tests, version_1_of_the_saved_list_still_loads);
+    tcase_add_test(tests, the_fields_that_0_2_0_added_to_the_saved_list_load_and_print_the_same);
     tcase_add_test(tests, a_foreign_or_damaged_saved_list_is_refused_whole);
     tcase_add_test(tests, any_saved_list_loads_back_equal);
     tcase_add_test(tests, version_1_of_the_hand_over_record_still_loads);

@@ -116,15 +116,17 @@ static void check_credentials(struct findings *findings, const struct credential
     static const char *const remedies[] = {
         [CREDENTIALS_ABSENT] = "none is needed before the node has joined: the seeds serve, and "
                                "discovery starts by itself; else set `kubeconfig` to kubelet's",
+        [CREDENTIALS_PARTLY_USED] = "mend that, or remove the field from the kubeconfig",
+        [CREDENTIALS_NO_CA_FILE] = "mend `ca-file`, unless the join is still to write that file",
         [CREDENTIALS_UNREADABLE] = "run the doctor as root",
         [CREDENTIALS_UNSUPPORTED] = "set `kubeconfig` to one with a client certificate or a token",
         [CREDENTIALS_MALFORMED] = "mend that file; apilb reads it again by itself",
     };
-
+    bool broken = credentials->fault == CREDENTIALS_MALFORMED ||
+                  (credentials->fault == CREDENTIALS_NO_CA_FILE && credentials->kubeconfig);
     if (credentials->fault != CREDENTIALS_FINE) {
-        finding_add(findings,
-                    credentials->fault == CREDENTIALS_MALFORMED ? FINDING_FAULT : FINDING_WARNING,
-                    "credentials: %s", credentials->last_error.text);
+        finding_add(findings, broken ? FINDING_FAULT : FINDING_WARNING, "credentials: %s",
+                    credentials->last_error.text);
         finding_remedy("%s", remedies[credentials->fault]);
     }
     if (check_expiry(findings, "the client certificate", tls_identity_expiry(credentials->tls)))
@@ -143,6 +145,13 @@ static void check_kubeconfig(struct findings *findings, const struct config *con
     if (!kubeconfig || !kubeconfig->has_server)
         return;
     struct host_text server = host_format(&kubeconfig->server);
+    if (kubeconfig->has_proxy_url) {
+        finding_add(findings, FINDING_WARNING,
+                    "%s has `proxy-url`, so kubelet asks that proxy for its server, even for "
+                    "127.0.0.1, which is then the proxy's own host and not apilb",
+                    path);
+        finding_remedy("move the URL to apilb's `proxy`, remove `proxy-url`, and restart kubelet");
+    }
     if (routes_host_is_own(upstream->routes, &kubeconfig->server)) {
         finding_add(findings, FINDING_GOOD, "%s points at apilb (%s)", path, server.text);
         return;

@@ -40,6 +40,7 @@ static bool is_observed(const struct sources *sources, const struct pool *apiser
     }
     sources_report(sources, &report);
     return seeds_are_resolved(sources->seeds) &&
+           (!sources->saved || saved_is_checked(sources->saved)) &&
            !(report.awaits_api && pool_count_usable(apiservers));
 }
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Iterator, Sequence
 
@@ -86,3 +87,24 @@ def tinyproxy(directory: Path, user: str, password: str, hosts: str = "") -> Ite
     with _running([*prefix, _find("tinyproxy"), "-d", "-c", str(config)], log):
         wait_for(lambda: "Accepting connections" in log.read_text(), "tinyproxy to start")
         yield
+
+
+@contextlib.contextmanager
+def squid(directory: Path, hosts: str, allowed: str = "") -> Iterator[None]:
+    """squid on PROXY, with its own hosts file. With `allowed`, it refuses all but that name."""
+    with tempfile.TemporaryDirectory() as readable:  # squid gives up root
+        os.chmod(readable, 0o755)
+        rule = f"acl cluster dstdomain -n {allowed}" if allowed else "acl cluster port 6443"
+        config = replace_file(Path(readable, "squid.conf"), "\n".join([
+            f"http_port {PROXY}", rule, "http_access allow CONNECT cluster", "http_access deny all",
+            f"hosts_file {replace_file(Path(readable, 'hosts'), hosts)}", "cache deny all",
+            "dns_nameservers 127.0.0.1", "visible_hostname proxy", "pid_filename none",
+            "access_log none", "cache_log /dev/null", "pinger_enable off", "netdb_filename none",
+            "max_filedescriptors 1024", ""]))
+        log = directory / "squid.log"
+        # Its shared memory has fixed names, so each squid needs a /dev/shm of its own.
+        private = ["unshare", "--mount", "sh", "-c",
+                   'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
+        with _running([*private, _find("squid"), "-N", "-d1", "-f", str(config)], log):
+            wait_for(lambda: "Accepting HTTP" in log.read_text(), "squid to start")
+            yield

@@ -81,7 +81,7 @@ def test_node_without_rbac_polls_quietly(cluster, apilb, trio):
     assert len(apilb.log_lines("deprecated")) <= 1
     polls = cluster.asked(ENDPOINTS)
     assert len(cluster.asked(SLICES)) <= 1 + len(polls) // 10
-    assert {(poll.user, poll.query["resourceVersion"]) for poll in polls} == {(NODE, "0")}
+    assert {(poll.user, poll.query.get("resourceVersion")) for poll in polls} == {(NODE, None)}
     discovery = apilb.pool()["discovery"]
     assert (discovery["mode"], discovery["error"]) == ("poll", None)
 
