@@ -134,6 +134,7 @@ EXTRA_DIST = .ci .clang-format .clang-tidy .flake8 .gitignore .mypy.ini .shellch
 
 include conf/local.am
 include docs/local.am
+include scripts/package/local.am
 include systemd/local.am
 include tests/fuzz/local.am
 include tests/sim/local.am
@@ -141,9 +142,10 @@ include tests/unit/local.am
 
 # These directories go into the tarball whole, less what building and testing leave in them. Not by
 # cp --parents, which would copy the read-only modes of distcheck's directories.
-dist-hook:
+dist-hook: apilb.spec
 	cd $(srcdir) && find conf docs scripts tests \
 		\( -name __pycache__ -o -name .deps -o -name '.*_cache' \) -prune -o -type f \
 		! -name '*.o' ! -name '*.log' ! -name '*.trs' ! -name '*.gc??' ! -name .dirstamp \
 		$(foreach program,$(check_PROGRAMS) $(FUZZERS),! -path $(program)) -print0 | \
 		tar --null -T - -cf - | tar -xf - -C "$(abs_builddir)/$(distdir)"
+	cp -f apilb.spec "$(distdir)/scripts/package"

@@ -12,6 +12,15 @@ AC_PROG_SED
 m4_ifndef([PKG_PROG_PKG_CONFIG], [m4_fatal([pkg-config is needed: install it, and run autoreconf again])])
 PKG_PROG_PKG_CONFIG
 
+dnl Without this, stat() on a 32-bit system fails for a large inode number.
+AC_SYS_LARGEFILE
+AC_CHECK_HEADER([sys/queue.h], [],
+    [AC_MSG_ERROR([sys/queue.h is missing; musl lacks it, and Alpine has it in bsd-compat-headers])])
+AC_CHECK_HEADER([linux/tcp.h], [],
+    [AC_MSG_ERROR([the kernel's headers are missing; Alpine has them in linux-headers])])
+AC_CHECK_FUNC([reallocarray], [],
+    [AC_MSG_ERROR([reallocarray is missing; it needs glibc 2.26 or musl 1.2.2])])
+
 AC_ARG_ENABLE([werror], AS_HELP_STRING([--enable-werror], [make warnings errors]))
 AC_ARG_ENABLE([static-binary], AS_HELP_STRING([--enable-static-binary], [link apilb statically]))
 AC_ARG_ENABLE([fuzz], AS_HELP_STRING([--enable-fuzz], [add `make fuzz'; see scripts/fuzz]))

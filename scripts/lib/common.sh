@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced by the scripts in scripts/. Besides what is below, it gives them need_packages
-# (packages.sh), build (build.sh) and need_kubernetes (kubernetes.sh).
+# (packages.sh), build (build.sh), cross_toolchain (sysroot.sh) and need_kubernetes (kubernetes.sh).
 set -euo pipefail
 
 ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
@@ -39,5 +39,7 @@ as_root() {
 source "$ROOT/scripts/lib/packages.sh"
 # shellcheck source=scripts/lib/build.sh
 source "$ROOT/scripts/lib/build.sh"
+# shellcheck source=scripts/lib/sysroot.sh
+source "$ROOT/scripts/lib/sysroot.sh"
 # shellcheck source=scripts/lib/kubernetes.sh
 source "$ROOT/scripts/lib/kubernetes.sh"

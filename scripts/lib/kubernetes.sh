@@ -1,9 +1,14 @@
 # shellcheck shell=bash
 # The Kubernetes binaries that the lab runs. What has to be fetched is kept outside the tree.
 
-KUBERNETES_VERSION=1.34.3
+# A version that the user asks for is fetched even if PATH has another.
+KUBERNETES_CHOSEN=${KUBERNETES_VERSION:+yes}
+KUBERNETES_VERSION=${KUBERNETES_VERSION:-1.34.3}
+KUBERNETES_VERSION=${KUBERNETES_VERSION#v}
 KUBERNETES_CACHE=${XDG_CACHE_HOME:-${HOME:-/var}/.cache}/apilb/kubernetes-$KUBERNETES_VERSION
 KUBERNETES_RELEASES=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}
+# shellcheck disable=SC2034 # for the scripts that source this
+KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-proxy kubeadm kubectl kubelet)
 
 # all_found DIRECTORIES NAME...: whether each program is in one of these, separated as in PATH.
 all_found() {
@@ -26,11 +31,9 @@ kubernetes_from_release() {
     local directory=$1 name url partial expected architecture
     local fetch=(curl --fail --silent --show-error --location --retry 3 --connect-timeout 30)
     shift
-    case $(uname -m) in
-    x86_64) architecture=amd64 ;;
-    aarch64) architecture=arm64 ;;
-    *) architecture=$(uname -m) ;;
-    esac
+    [[ $KUBERNETES_VERSION == *.*.* ]] ||
+        die "without micromamba, KUBERNETES_VERSION must be a whole version, such as 1.30.3"
+    architecture=$(debian_architecture "$(uname -m)")
     need_packages download
     mkdir -p "$directory"
     for name; do
@@ -53,7 +56,9 @@ kubernetes_from_release() {
 # versions agree: PATH itself, else conda-forge if micromamba is here, else the release download.
 need_kubernetes() {
     local conda=$KUBERNETES_CACHE/conda release=$KUBERNETES_CACHE/release
-    if all_found "$PATH" "$@"; then
+    [[ $KUBERNETES_VERSION =~ ^[0-9]+\.[0-9]+(\.[0-9]+)?$ ]] ||
+        die "KUBERNETES_VERSION is $KUBERNETES_VERSION, and not a version such as 1.30 or 1.30.3"
+    if [[ ! $KUBERNETES_CHOSEN ]] && all_found "$PATH" "$@"; then
         return
     elif all_found "$conda/bin" "$@"; then
         PATH=$conda/bin:$PATH

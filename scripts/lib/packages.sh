@@ -7,13 +7,22 @@ declare -A PACKAGES=(
     [build]="build-essential autoconf automake pkg-config:pkg-config
         libevent-dev libssl-dev libc-ares-dev libyaml-dev libjansson-dev"
     [lab]="python3 python3-cryptography openssl iproute2 nftables etcd-server:etcd"
-    [lint]="clang-format clang-tidy shellcheck flake8 mypy check
+    [lint]="clang-format clang-tidy shellcheck flake8 mypy check ansible-lint rpmlint
         python3-pytest python3-cryptography"
     [fuzz]="clang libclang-rt-dev"
     [test]="check git gcovr curl procps strace containerd:containerd
         python3-pytest python3-pytest-xdist python3-yaml python3-cryptography
         dnsmasq-base tinyproxy-bin squid prometheus:promtool systemd"
     [package]="lintian mandoc init-system-helpers"
+    [release]="rpm squashfs-tools xz-utils"
+    [cross-x86_64]="gcc-x86-64-linux-gnu"
+    [cross-aarch64]="gcc-aarch64-linux-gnu"
+    [cross-i686]="gcc-i686-linux-gnu"
+    [portable]="qemu-user-static musl-tools"
+    [fleet]="ansible-core rpmlint lintian init-system-helpers python3-configobj python3-jinja2
+        python3-jsonpatch python3-jsonschema python3-netifaces python3-oauthlib python3-requests
+        python3-serial"
+    [kube-proxy]="iptables conntrack"
     [bench]="haproxy nginx-light libnginx-mod-stream nghttp2-client
         python3 python3-cryptography iproute2 nftables"
     [soak]="python3 python3-cryptography iproute2 nftables dnsmasq-base"

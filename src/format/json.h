@@ -6,6 +6,7 @@
 #include "base/error.h"
 
 #include <jansson.h>
+#include <stdint.h>
 
 #define JSON_MAX_BYTES ((size_t)1024 * 1024)
 #define JSON_MAX_VALUES 40000 /* a tree can be 75 times the size of its text */

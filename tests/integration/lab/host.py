@@ -1,5 +1,6 @@
 """Hosts made of namespaces, and the processes that run on them."""
 
+import functools
 import os
 import shlex
 import signal
@@ -32,6 +33,12 @@ def run(command: Command, stdin: str = "", timeout: float = 120) -> str:
         raise LabError(f"{shlex.join(map(str, command))}: exit {done.returncode}\n"
                        f"{done.stdout}{done.stderr}")
     return done.stdout
+
+
+@functools.cache
+def kubernetes_minor() -> int:
+    """34 for the programs of Kubernetes 1.34.3."""
+    return int(run(["kubeadm", "version", "-o", "short"]).split(".")[1])
 
 
 class Process:

@@ -5,24 +5,24 @@ import json
 from harness.wait import wait_for
 
 from .cluster import Cluster
-from .host import LabError, Process
+from .host import LabError, Process, kubernetes_minor
 from .node import CRI_SOCKET, KUBELET_SETTINGS, Node
 
 TOKEN = "abcdef.0123456789abcdef"
-API_VERSION = "kubeadm.k8s.io/v1beta4"
 
 
 def bootstrap(cluster: Cluster, endpoint: str = "127.0.0.1:6443") -> Process:
     """Leaves in the cluster what `kubeadm init --control-plane-endpoint ENDPOINT` does: a token,
     its RBAC and cluster-info. Returns the controller manager, which signs certificates."""
     first = cluster.apiservers[0]
+    api_version = f"kubeadm.k8s.io/{'v1beta4' if kubernetes_minor() >= 31 else 'v1beta3'}"
     settings = cluster.directory / "kubeadm.yaml"
     settings.write_text("\n---\n".join(map(json.dumps, [
-        {"apiVersion": API_VERSION, "kind": "InitConfiguration",
+        {"apiVersion": api_version, "kind": "InitConfiguration",
          "bootstrapTokens": [{"token": TOKEN}],
          "localAPIEndpoint": {"advertiseAddress": first.ip},
          "nodeRegistration": {"name": first.host.name, "criSocket": f"unix://{CRI_SOCKET}"}},
-        {"apiVersion": API_VERSION, "kind": "ClusterConfiguration",
+        {"apiVersion": api_version, "kind": "ClusterConfiguration",
          "kubernetesVersion": first.host.run(["kubeadm", "version", "-o", "short"]).strip(),
          "controlPlaneEndpoint": endpoint, "certificatesDir": str(cluster.pki.directory)},
         KUBELET_SETTINGS])))

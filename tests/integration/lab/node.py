@@ -120,5 +120,6 @@ class Node(Host):
         """Runs kubelet on the files that are there, as kubeadm's systemd drop-in does."""
         self.start_containerd()
         return self.spawn("kubelet", ["kubelet", f"--node-ip={self.ip}", *flags,
+                                      f"--container-runtime-endpoint=unix://{CRI_SOCKET}",
                                       f"--config={KUBELET_SETTINGS_FILE}",
                                       f"--kubeconfig={KUBELET_CONF}"])

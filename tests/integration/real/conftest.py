@@ -8,12 +8,10 @@ import pytest
 from harness.daemon import Apilb
 from harness.wait import wait_for
 from lab import Cluster, Node
+from lab.host import kubernetes_minor
 from lab.node import KUBELET_CONF
 
 CONF = Path(__file__).parents[3] / "conf"
-
-# Without the grace period an apiserver that has open watches takes a minute to stop.
-GRACEFUL = ["--shutdown-delay-duration=3s", "--shutdown-watch-termination-grace-period=1s"]
 
 # For each shipped manifest, something that only it lets a node do.
 GRANTS = {
@@ -26,7 +24,11 @@ GRANTS = {
 
 @pytest.fixture(scope="session")
 def control_plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
-    with Cluster(tmp_path_factory.mktemp("lab"), apiservers=3, spares=1, flags=GRACEFUL) as made:
+    flags = ["--shutdown-delay-duration=3s"]
+    # Without this, an apiserver that has open watches takes a minute to stop.
+    if kubernetes_minor() >= 27:
+        flags.append("--shutdown-watch-termination-grace-period=1s")
+    with Cluster(tmp_path_factory.mktemp("lab"), apiservers=3, spares=1, flags=flags) as made:
         yield made
 
 

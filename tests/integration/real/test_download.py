@@ -47,8 +47,8 @@ def kubectl(site, tmp_path):
     env = {"PATH": str(tools), "XDG_CACHE_HOME": str(tmp_path / "cache"),
            "KUBERNETES_RELEASES": f"http://127.0.0.1:{site.server_port}/release"}
     script = 'source "$0"; PATH=$1; need_kubernetes kubectl; kubectl'
-    return lambda: subprocess.run(["bash", "-c", script, COMMON, tools], env=env, text=True,
-                                  capture_output=True, timeout=60)
+    return lambda **more: subprocess.run(["bash", "-c", script, COMMON, tools], env=env | more,
+                                         text=True, capture_output=True, timeout=60)
 
 
 def install(path, script):
@@ -81,6 +81,13 @@ def test_binaries_on_path_come_first(site, kubectl, tmp_path):
     install(tmp_path / "bin/kubectl", "echo installed")
     assert kubectl().stdout == "installed\n"
     assert site.asked == []
+
+
+def test_chosen_version_comes_before_path(site, kubectl, tmp_path):
+    install(tmp_path / "bin/kubectl", "echo installed")
+    assert kubectl(KUBERNETES_VERSION="v1.30.3").stdout == "downloaded\n"
+    assert site.asked[0].startswith("/release/v1.30.3/")
+    assert "not a version" in kubectl(KUBERNETES_VERSION="latest").stderr
 
 
 def test_failing_micromamba_falls_back_to_the_release(kubectl, tmp_path):

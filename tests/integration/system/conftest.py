@@ -7,20 +7,14 @@ from typing import Iterator
 import pytest
 
 from harness.network import Network
-from system.box import booted
-from system.service import ROOT, Service, build_directory, output_of, plain_binary
+from system.service import ROOT, Service, bare_node, build_directory, output_of, plain_binary
 
 
 @pytest.fixture
 def bare(network: Network, tmp_path: Path) -> Iterator[Service]:
     """On a node where nothing is installed yet."""
-    # systemd sets this at boot, and in the box it can't.
-    network.sysctl("unix.max_dgram_qlen", 512)
-    (tmp_path / "box").mkdir()
-    with booted(tmp_path / "box", [build_directory()]) as box:
-        service = Service(box, tmp_path)
+    with bare_node(tmp_path, build_directory()) as service:
         yield service
-        service.finish()
 
 
 @pytest.fixture

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Iterator
 
 from harness.daemon import SANITIZER_REPORT, Apilb, binary
+from harness.network import Network
 from harness.wait import wait_equal
-from system.box import Box
+from system.box import Box, booted
 
 ROOT = Path(__file__).resolve().parents[3]
 CONFIG = "/etc/apilb/apilb.yaml"
@@ -130,6 +131,20 @@ class Service(Apilb):
         log = self.log
         print(log)
         assert not SANITIZER_REPORT.search(log)
+
+
+@contextlib.contextmanager
+def bare_node(directory: Path, *shared: Path) -> Iterator[Service]:
+    """Boots a box in this thread's network namespace, which must be a private one."""
+    # systemd sets this at boot, and in the box it can't.
+    Network().sysctl("unix.max_dgram_qlen", 512)
+    (directory / "box").mkdir(parents=True)
+    with booted(directory / "box", shared) as box:
+        service = Service(box, directory)
+        try:
+            yield service
+        finally:
+            service.finish()
 
 
 def output_of(*command: object, cwd: Path = ROOT) -> str:

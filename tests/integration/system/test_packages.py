@@ -128,6 +128,15 @@ def test_static_binary_resolves_verifies_and_serves_with_no_library(static, apil
         assert whoami() in map(str, (a, b, c))
 
 
+def test_builds_for_two_prefixes_keep_their_own_files(static, source):
+    before = static[1].read_bytes()
+    other = output_of(source / "scripts/build-static", "/opt/apilb/").splitlines()[1]
+    assert static[1].read_bytes() == before
+    for tarball, prefix in [(static[1], "/usr/local"), (other, "/opt/apilb")]:
+        unit = output_of("tar", "-xzOf", tarball, "etc/systemd/system/apilb.service")
+        assert f"ExecStart={prefix}/sbin/apilb " in unit
+
+
 def test_static_tarball_unpacks_into_a_working_service(static, bare, cluster):
     a, = cluster.up(1)
     bare.configure(server=a)

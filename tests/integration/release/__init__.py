@@ -1,0 +1,1 @@
+"""What scripts/release makes, and the role and recipes that install it."""
