@@ -92,6 +92,7 @@ libapilb_a_SOURCES = \
 	src/policy/answer.c src/policy/answer.h \
 	src/policy/choice.c src/policy/choice.h \
 	src/policy/closing.c \
+	src/policy/connection.c src/policy/connection.h \
 	src/policy/dial.c src/policy/dial.h \
 	src/policy/discovery.c src/policy/discovery.h \
 	src/policy/dns.c src/policy/dns.h \
@@ -104,6 +105,7 @@ libapilb_a_SOURCES = \
 	src/policy/rebalance.c \
 	src/policy/rules.h \
 	src/policy/saved.c src/policy/saved.h \
+	src/policy/state.c \
 	src/proxy/admission.c src/proxy/admission.h \
 	src/proxy/connection.c src/proxy/connection.h \
 	src/proxy/dialer.c src/proxy/dialer.h \

@@ -9,6 +9,7 @@ enum progress failure_set(struct failure *failure, enum failure_kind kind, const
     failure->kind = kind;
     failure->certificate = CERTIFICATE_VALID;
     failure->at_proxy = false;
+    failure->cause = 0;
     error_set(&failure->error, "%s", text);
     return PROGRESS_FAILED;
 }
@@ -27,6 +28,7 @@ static enum failure_kind classify(int cause)
 enum progress failure_from_errno(struct failure *failure, int cause)
 {
     failure_set(failure, classify(cause), strerror(cause));
+    failure->cause = cause;
     failure->error.text[0] = (char)tolower((unsigned char)failure->error.text[0]);
     return PROGRESS_FAILED;
 }

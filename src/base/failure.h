@@ -15,6 +15,7 @@ enum failure_kind {
 
 enum certificate_fault {
     CERTIFICATE_VALID,
+    CERTIFICATE_CLIENT_NAME, /* it is this cluster's, but lacks the name that kubelet verifies */
     CERTIFICATE_NAME,
     CERTIFICATE_DATES,
     CERTIFICATE_ISSUER, /* or any other fault of the chain */
@@ -23,6 +24,7 @@ enum certificate_fault {
 struct failure {
     enum failure_kind kind;
     enum certificate_fault certificate; /* for FAILURE_UNTRUSTED */
+    int cause;                          /* an errno, or 0 */
     bool at_proxy;                      /* the proxy failed before CONNECT was sent */
     struct error error;
 };

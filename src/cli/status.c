@@ -64,7 +64,8 @@ static void fill_row(struct row *row, const json_t *server)
     join(row->cells[SOURCES], size, json_object_get(server, "sources"));
     text_copy(row->cells[LATENCY], size, duration_of(server, "latency_seconds").text);
     snprintf(row->cells[CONNECTIONS], size, "%d", count_of(server, "connections"));
-    text_copy(row->cells[REASON], size, json_text_of(server, "reason"));
+    snprintf(row->cells[REASON], size, "%s%s", json_text_of(server, "reason"),
+             json_is_true(json_object_get(server, "slow")) ? "; far slower than its peers" : "");
 }
 
 static enum colour colour_of(const char *state)

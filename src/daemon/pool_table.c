@@ -1,7 +1,6 @@
 #include "daemon/pool_table.h"
 #include "os/clock.h"
 #include "os/process.h"
-#include "policy/health.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -86,10 +85,15 @@ bool pool_table_prepare(struct pool_table *table, struct config *config)
     return true;
 }
 
+static void set_checks(const struct pool_table *table, struct pool_entry *entry)
+{
+    pool_set_checks(entry->pool, entry->sources->pool_config->probe.kind == PROBE_READYZ,
+                    credentials_are_complete(table->upstream->credentials), clock_now());
+}
+
 void pool_table_commit(struct pool_table *table, struct config *config)
 {
     struct pool_entry *entry;
-    struct server *server;
     table->config = config;
     routes_configure(table->upstream->routes, &config->proxy);
     TAILQ_FOREACH (entry, &table->entries, entry) {
@@ -102,8 +106,7 @@ void pool_table_commit(struct pool_table *table, struct config *config)
         entry->config = config;
         entry->io->probers.config = pool;
         pool_set_rules(entry->pool, &pool->rules, clock_now());
-        POOL_FOREACH (server, entry->pool)
-            health_ask_again(server, clock_now());
+        set_checks(table, entry);
         release(table, old);
     }
 }
@@ -125,15 +128,13 @@ void pool_table_refresh(struct pool_table *table, struct watcher *watcher)
     bool new_credentials =
         credentials_refresh(table->upstream->credentials, table->config, watcher);
     struct pool_entry *entry;
-    struct server *server;
     TAILQ_FOREACH (entry, &table->entries, entry) {
         if (entry->io->clients.removed)
             continue;
         enum probe_kind probe = entry->sources->pool_config->probe.kind;
         sources_refresh(entry->sources, watcher, new_credentials);
         if (new_credentials && (probe == PROBE_READYZ || probe == PROBE_HTTPS))
-            POOL_FOREACH (server, entry->pool)
-                health_ask_again(server, clock_now());
+            set_checks(table, entry);
     }
     timer_expedite(table->admission.update, 0);
 }

@@ -212,7 +212,7 @@ static bool resume_connection(struct pool_table *pools, struct inherited *inheri
     if (dialling)
         dialer_resume(&entry->io->dialers, &sides[SIDE_CLIENT]);
     else
-        connection_open(&entry->io->connections, server, sides, 0);
+        connection_open(&entry->io->connections, server, sides, 0, false);
     return true;
 }
 

@@ -154,6 +154,11 @@ static void write_servers(struct writer *w)
     for (begin(w, "server_state", "gauge", "1 for the server's health state, 0 for the others."); next_server(w);)
         for (enum state state = 0; state < STATE_COUNT; state++)
             sample_with(w, "", "state", state_name(state), state == w->server->health.state);
+    for (begin(w, "server_fault", "gauge", "1 for the reason why the server is not usable, 0 for the others."); next_server(w);)
+        for (enum fault fault = FAULT_NONE + 1; fault < FAULT_COUNT; fault++)
+            sample_with(w, "", "fault", fault_name(fault), fault == w->server->health.fault);
+    for (begin(w, "server_slow", "gauge", "1 if the server is far slower than its peers."); next_server(w);)
+        sample(w, w->server->health.slow);
     for (begin(w, "server_connections", "gauge", "Open connections to the server."); next_server(w);)
         sample(w, server_connections(w->server));
     for (begin(w, "server_connections_total", "counter", "Clients given to the server."); next_server(w);)
@@ -164,7 +169,7 @@ static void write_servers(struct writer *w)
         sample(w, (double)w->server->counts.received);
     for (begin(w, "server_dial_failures_total", "counter", "Dials that ended in an error."); next_server(w);)
         sample(w, (double)w->server->counts.dial_failures);
-    for (begin(w, "server_evictions_total", "counter", "Times that all its connections were closed, as dead or drained."); next_server(w);)
+    for (begin(w, "server_evictions_total", "counter", "Times that all its connections were closed, as dead, failing or drained."); next_server(w);)
         sample(w, (double)w->server->counts.evictions);
     for (begin(w, "server_dial_duration_seconds", "histogram", "Time to connect for a client."); next_server(w);)
         sample_histogram(w, &w->server->counts.dials);

@@ -42,12 +42,14 @@ static json_t *describe_server(const struct server *server, usec now)
         if (server->sources & SOURCE_BIT(source))
             sources = json_push(sources, json_string(source_name(source)));
     /* clang-format off */
-    return json_pack("{so so so ss so sb so so si}",
+    return json_pack("{so so so ss so so sb sb so so si}",
         "address", json_clean_or_null(server_label(server).text),
         "name", json_clean_or_null(server->name),
         "sources", sources,
         "state", state_name(health->state),
+        "fault", json_clean_or_null(fault_name(health->fault)),
         "reason", json_clean_or_null(health->reason),
+        "slow", health->slow,
         "usable", health->usable,
         "state_seconds", seconds(true, now - health->since),
         "latency_seconds", seconds(health->latency_count, health->latency),

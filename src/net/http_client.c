@@ -30,7 +30,7 @@ struct http_client {
     enum phase phase;
 
     struct http_request request; /* its strings point into `strings` */
-    char *strings[TLS_MAX_NAMES + 2];
+    char *strings[TLS_MAX_NAMES + 3];
     struct buffer text;
     size_t sent, scanned;
     bool reused, answered, streaming;
@@ -70,6 +70,9 @@ static void finish(struct http_client *client, const struct failure *failure)
     if (failure) {
         result.failure = *failure;
     } else {
+        if (client->session)
+            tls_session_judge(client->session, &result.failure);
+        result.lacks_address = client->session && tls_session_lacks_address(client->session);
         result.latency = MAX(clock_now() - client->asked_at, 1);
         result.round_trip = socket_round_trip(client->connector.channel->fd);
     }
@@ -179,7 +182,7 @@ static enum progress connect_to_server(struct http_client *client, struct failur
     if (client->phase == PHASE_IDLE)
         return PROGRESS_DONE;
 
-    socket_keep_alive(connector->channel->fd);
+    socket_keep_alive(connector->channel->fd, true);
     if (client->handlers->connected)
         client->handlers->connected(client->owner);
     if (request->tls &&
@@ -205,6 +208,8 @@ static enum progress step(struct http_client *client, short *interest, struct fa
         client->asked_at = clock_now();
         if ((progress = send_request(client, interest, failure)) != PROGRESS_DONE)
             return progress;
+        if (client->handlers->sent)
+            client->handlers->sent(client->owner);
         client->phase = PHASE_RECEIVING;
         *interest = EV_READ;
         return PROGRESS_PENDING;
@@ -280,9 +285,10 @@ static void on_timer(void *owner)
 static void copy_strings(struct http_client *client)
 {
     struct http_request *request = &client->request;
-    const char **kept[COUNT(client->strings)] = {&request->route.authorization, &request->peer.sni};
+    const char **kept[COUNT(client->strings)] = {&request->route.authorization, &request->peer.sni,
+                                                 &request->peer.client_name};
     for (size_t i = 0; i < TLS_MAX_NAMES; i++)
-        kept[2 + i] = &request->peer.names[i];
+        kept[3 + i] = &request->peer.names[i];
     for (size_t i = 0; i < COUNT(kept); i++)
         if (*kept[i] && !(*kept[i] = client->strings[i] = strdup(*kept[i])))
             client->text.failed = true;
@@ -294,7 +300,8 @@ static void write_request(struct buffer *text, const struct http_request *reques
                   "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: apilb/" PACKAGE_VERSION
                   "\r\nAccept: application/json, */*\r\n",
                   request->path, request->host);
-    if (request->token && request->tls && request->peer.verify && request->peer.identify)
+    if (request->token && request->tls && request->peer.verify && !request->peer.lenient &&
+        request->peer.identify)
         buffer_printf(text, "Authorization: Bearer %s\r\n", request->token);
     buffer_add(text, "\r\n", 2);
 }
@@ -307,8 +314,8 @@ static uint64_t trust_hash_of(const struct http_request *request)
         return 0;
     const struct tls_peer *peer = &request->peer;
     const struct buffer *authorities = tls_fingerprints(request->tls);
-    uint64_t trust_hash =
-        hash_bytes(1 + peer->verify + 2 * peer->identify, authorities->data, authorities->length);
+    uint64_t trust_hash = hash_bytes(1 + peer->verify + 2 * peer->identify + 4 * peer->lenient,
+                                     authorities->data, authorities->length);
     for (size_t i = 0; i < TLS_MAX_NAMES; i++)
         if (peer->names[i])
             trust_hash = hash_bytes(trust_hash, peer->names[i], strlen(peer->names[i]) + 1);
@@ -318,7 +325,8 @@ static uint64_t trust_hash_of(const struct http_request *request)
 void http_client_get(struct http_client *client, const struct http_request *request)
 {
     uint64_t trust_hash = trust_hash_of(request);
-    if (client->phase != PHASE_IDLE || !request->path || trust_hash != client->trust_hash)
+    if (client->phase != PHASE_IDLE || !request->path || trust_hash != client->trust_hash ||
+        (client->session && tls_session_is_outdated(client->session, clock_wall())))
         http_client_close(client);
     client->trust_hash = trust_hash;
     client->request = *request;

@@ -23,14 +23,17 @@ struct http_request {
 };
 
 struct http_result {
-    struct failure failure; /* FAILURE_NONE if a whole reply came */
+    struct failure failure; /* FAILURE_NONE if a whole reply came; even so, see its `certificate` */
     struct http_reply reply;
+    bool lacks_address; /* as tls_session_lacks_address() */
     usec latency, round_trip;
 };
 
 struct http_handlers {
-    /* Optional, and must not call the client: a new connection is up; the server sent bytes. */
+    /* Optional, and must not use the client: a new connection is up; the request has been sent; the
+     * server has sent bytes. */
     void (*connected)(void *owner);
+    void (*sent)(void *owner);
     void (*heard)(void *owner);
     /* For streams: an empty line when the head has come, then each line. False ends the request,
      * with no failure. Must not call the client. */

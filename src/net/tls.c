@@ -26,6 +26,11 @@ struct tls {
 struct tls_session {
     SSL *ssl;
     struct buffer names; /* each ends in a NUL */
+    char *client_name;
+    struct address_text address;
+    bool lenient, lacks_client_name, lacks_address;
+    int verify_error;                /* the first */
+    int64_t valid_from, valid_until; /* of the whole chain */
 };
 
 /* OpenSSL reports a failed allocation as a bad signature, an internal error or not at all. */
@@ -119,11 +124,15 @@ static STACK_OF(X509) * read_certificates(const struct buffer *pem)
     return all;
 }
 
-static int64_t expiry(const X509 *certificate)
+static int64_t unix_time(const ASN1_TIME *time)
 {
     struct tm parts;
-    return certificate && ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &parts) ? timegm(&parts)
-                                                                                   : 0;
+    return ASN1_TIME_to_tm(time, &parts) ? timegm(&parts) : 0;
+}
+
+static int64_t expiry(const X509 *certificate)
+{
+    return certificate ? unix_time(X509_get0_notAfter(certificate)) : 0;
 }
 
 static bool add_fingerprint(struct buffer *out, const X509 *certificate)
@@ -227,30 +236,42 @@ int64_t tls_identity_expiry(const struct tls *tls)
     return expiry(tls->certificate);
 }
 
-static bool has_a_name(X509 *certificate, const struct buffer *names)
+/* Like Go, and so like kubelet, this ignores the common name. */
+static bool has_name(X509 *certificate, const char *name)
 {
-    /* Like Go, and so like kubelet, ignore the common name. */
     unsigned flags = X509_CHECK_FLAG_NEVER_CHECK_SUBJECT | X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS;
-    for (size_t at = 0; at < names->length; at += strlen(names->data + at) + 1) {
-        const char *name = names->data + at;
-        if (X509_check_ip_asc(certificate, name, 0) == 1 ||
-            X509_check_host(certificate, name, 0, flags, NULL) == 1)
+    return X509_check_ip_asc(certificate, name, 0) == 1 ||
+           X509_check_host(certificate, name, 0, flags, NULL) == 1;
+}
+
+static bool has_any_name(X509 *certificate, const struct buffer *names)
+{
+    for (size_t at = 0; at < names->length; at += strlen(names->data + at) + 1)
+        if (has_name(certificate, names->data + at))
             return true;
-    }
     return false;
 }
 
 /* The name is checked here, inside the handshake, before our certificate would be sent. */
 static int on_verify(int good, X509_STORE_CTX *store)
 {
-    if (!good || X509_STORE_CTX_get_error_depth(store) > 0)
-        return good;
     SSL *ssl = X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx());
-    const struct tls_session *session = SSL_get_app_data(ssl);
-    if (has_a_name(X509_STORE_CTX_get0_cert(store), &session->names))
-        return 1;
-    X509_STORE_CTX_set_error(store, X509_V_ERR_HOSTNAME_MISMATCH);
-    return 0;
+    struct tls_session *session = SSL_get_app_data(ssl);
+    X509 *certificate = X509_STORE_CTX_get_current_cert(store);
+    if (good) {
+        session->valid_from = MAX(session->valid_from, unix_time(X509_get0_notBefore(certificate)));
+        session->valid_until = MIN(session->valid_until, expiry(certificate));
+    }
+    if (good && X509_STORE_CTX_get_error_depth(store) == 0) {
+        session->lacks_client_name =
+            session->client_name && !has_name(certificate, session->client_name);
+        session->lacks_address = X509_check_ip_asc(certificate, session->address.text, 0) != 1;
+        if (!(good = has_any_name(certificate, &session->names)))
+            X509_STORE_CTX_set_error(store, X509_V_ERR_HOSTNAME_MISMATCH);
+    }
+    if (!good && !session->verify_error)
+        session->verify_error = X509_STORE_CTX_get_error(store);
+    return good || session->lenient;
 }
 
 static SSL_CTX *new_context(void)
@@ -289,6 +310,7 @@ static bool set_up(struct tls_session *session, struct tls *tls, int fd,
     if (!ssl || !SSL_set_fd(ssl, fd) || !SSL_set_app_data(ssl, session))
         return false;
     SSL_set_connect_state(ssl);
+    session->valid_until = INT64_MAX;
     if (peer->sni && !address_from_ip(peer->sni, 0, &literal) &&
         !SSL_set_tlsext_host_name(ssl, peer->sni))
         return false;
@@ -298,10 +320,14 @@ static bool set_up(struct tls_session *session, struct tls *tls, int fd,
     for (size_t i = 0; i < TLS_MAX_NAMES; i++)
         if (peer->names[i] && peer->names[i][0])
             buffer_add(&session->names, peer->names[i], strlen(peer->names[i]) + 1);
+    session->lenient = peer->lenient;
+    session->address = peer->address;
+    if (peer->client_name && !(session->client_name = strdup(peer->client_name)))
+        return false;
     SSL_set_verify(ssl, SSL_VERIFY_PEER, on_verify);
     if (session->names.failed || !SSL_set1_verify_cert_store(ssl, tls->authorities))
         return false;
-    return !peer->identify || !tls->certificate ||
+    return !peer->identify || peer->lenient || !tls->certificate ||
            SSL_use_cert_and_key(ssl, tls->certificate, tls->key, tls->chain, 1) == 1;
 }
 
@@ -322,25 +348,39 @@ void tls_session_free(struct tls_session *session)
         return;
     SSL_free(session->ssl);
     buffer_clear(&session->names);
+    free(session->client_name);
     free(session);
 }
 
-static enum progress explain_verify_failure(const struct tls_session *session,
-                                            struct failure *failure)
+void tls_session_judge(const struct tls_session *session, struct failure *failure)
 {
-    long result = SSL_get_verify_result(session->ssl);
-    failure_set(failure, FAILURE_UNTRUSTED, "");
-    bool dates = result == X509_V_ERR_CERT_HAS_EXPIRED || result == X509_V_ERR_CERT_NOT_YET_VALID;
-    failure->certificate = result == X509_V_ERR_HOSTNAME_MISMATCH ? CERTIFICATE_NAME
-                           : dates                                ? CERTIFICATE_DATES
-                                                                  : CERTIFICATE_ISSUER;
-    if (result == X509_V_ERR_HOSTNAME_MISMATCH)
+    int error = session->verify_error;
+    if (error == X509_V_ERR_HOSTNAME_MISMATCH) {
+        failure->certificate = CERTIFICATE_NAME;
         error_set(&failure->error, "its certificate is not valid for %s",
                   session->names.length ? session->names.data : "any name");
-    else
+    } else if (error) {
+        bool dates = error == X509_V_ERR_CERT_HAS_EXPIRED || error == X509_V_ERR_CERT_NOT_YET_VALID;
+        failure->certificate = dates ? CERTIFICATE_DATES : CERTIFICATE_ISSUER;
         error_set(&failure->error, "its certificate fails verification: %s",
-                  X509_verify_cert_error_string(result));
-    return PROGRESS_FAILED;
+                  X509_verify_cert_error_string(error));
+    } else if (session->lacks_client_name) {
+        failure->certificate = CERTIFICATE_CLIENT_NAME;
+        error_set(&failure->error,
+                  "its certificate is not valid for %s, which this node's clients dial",
+                  session->client_name);
+    }
+}
+
+bool tls_session_lacks_address(const struct tls_session *session)
+{
+    return session->lacks_address;
+}
+
+bool tls_session_is_outdated(const struct tls_session *session, int64_t wall_now)
+{
+    return !session->verify_error &&
+           (wall_now < session->valid_from || wall_now > session->valid_until);
 }
 
 /* Call with errno and the error queue cleared before the operation. */
@@ -360,8 +400,11 @@ static enum progress interpret(const struct tls_session *session, int result, sh
         return failure_from_errno(failure, cause);
     if (kind != SSL_ERROR_SSL)
         return failure_set(failure, FAILURE_BROKEN, "it closed the connection");
-    if (ERR_GET_REASON(code) == SSL_R_CERTIFICATE_VERIFY_FAILED)
-        return explain_verify_failure(session, failure);
+    if (ERR_GET_REASON(code) == SSL_R_CERTIFICATE_VERIFY_FAILED && session->verify_error) {
+        failure_set(failure, FAILURE_UNTRUSTED, "");
+        tls_session_judge(session, failure);
+        return PROGRESS_FAILED;
+    }
     const char *reason = ERR_reason_error_string(code);
     failure_set(failure, FAILURE_BROKEN, reason ? reason : "unknown error");
     error_wrap(&failure->error, "TLS");

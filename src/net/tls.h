@@ -22,14 +22,17 @@ const struct buffer *tls_fingerprints(const struct tls *tls);
 int64_t tls_authorities_expiry(const struct tls *tls);
 int64_t tls_identity_expiry(const struct tls *tls);
 
-#define TLS_MAX_NAMES 6
+#define TLS_MAX_NAMES 7
 
 struct tls_peer {
     bool verify;   /* needs authorities */
+    bool lenient;  /* goes on after verification has failed; excludes `identify` */
     bool identify; /* sends our certificate, though never to a server that isn't verified */
     const char *sni;
-    const char
-        *names[TLS_MAX_NAMES]; /* DNS names or IPs; the certificate must have one. May have gaps. */
+    /* DNS names or IPs, of which the certificate must have one. There may be gaps. */
+    const char *names[TLS_MAX_NAMES];
+    struct address_text address; /* the IP that is dialled, or empty */
+    const char *client_name;     /* what the node's clients verify, or NULL */
 };
 
 /* A connection over `fd`, which it doesn't own. `peer` is copied. NULL for want of memory. */
@@ -42,6 +45,11 @@ enum progress tls_write(struct tls_session *session, const void *bytes, size_t l
                         short *interest, struct failure *failure);
 enum progress tls_read(struct tls_session *session, void *bytes, size_t *length, short *interest,
                        struct failure *failure);
+/* After a handshake: fills in `certificate`, and unless that is valid, `error`. */
+void tls_session_judge(const struct tls_session *session, struct failure *failure);
+bool tls_session_lacks_address(const struct tls_session *session);
+/* Whether a certificate that was verified has since left its dates. */
+bool tls_session_is_outdated(const struct tls_session *session, int64_t wall_now);
 /* From the socket, handshake included. */
 uint64_t tls_bytes_received(const struct tls_session *session);
 

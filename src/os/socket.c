@@ -13,8 +13,7 @@
 #define KEEPALIVE_IDLE_S 10
 #define KEEPALIVE_INTERVAL_S 5
 #define KEEPALIVE_COUNT 3
-#define LOST_AFTER_MS 20000
-#define LOST_AFTER_TRIES 3
+#define KEEPALIVE_MAX_COUNT 127 /* the kernel's limit */
 
 static int set_option(int fd, int level, int name, int value)
 {
@@ -62,7 +61,7 @@ int socket_listen(const struct address *address)
 void socket_tune_listener(int fd)
 {
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    socket_keep_alive(fd);
+    socket_keep_alive(fd, true);
 }
 
 bool socket_listening_address(int fd, struct address *address)
@@ -120,11 +119,11 @@ bool socket_host_reaches(const struct host *target, const struct address *listen
     return socket_reaches(&address, listener);
 }
 
-void socket_keep_alive(int fd)
+void socket_keep_alive(int fd, bool give_up)
 {
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_S);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_S);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_COUNT);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, give_up ? KEEPALIVE_COUNT : KEEPALIVE_MAX_COUNT);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
@@ -159,15 +158,13 @@ static struct tcp_info tcp_info(int fd)
     return info;
 }
 
-enum delivery socket_delivery(int fd)
+struct delivery socket_delivery(int fd)
 {
     struct tcp_info info = tcp_info(fd);
-    if (!info.tcpi_unacked && !info.tcpi_notsent_bytes)
-        return DELIVERY_DONE;
     /* A slow reader answers each window probe, which sets both counts back to zero. */
-    bool unanswered = MAX(info.tcpi_retransmits, info.tcpi_probes) >= LOST_AFTER_TRIES;
-    return unanswered && info.tcpi_last_ack_recv >= LOST_AFTER_MS ? DELIVERY_LOST
-                                                                  : DELIVERY_PENDING;
+    return (struct delivery){.pending = info.tcpi_unacked || info.tcpi_notsent_bytes,
+                             .acked = info.tcpi_bytes_acked,
+                             .retries = MAX(info.tcpi_retransmits, info.tcpi_probes)};
 }
 
 usec socket_round_trip(int fd)

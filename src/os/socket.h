@@ -18,9 +18,10 @@ bool socket_reaches(const struct address *target, const struct address *listener
 /* The same for a host. Of names, it knows only localhost. */
 bool socket_host_reaches(const struct host *target, const struct address *listener);
 
-/* Ends an idle connection within 25 s of its peer becoming unreachable. Unlike TCP_USER_TIMEOUT,
- * this never ends one whose peer is only slow to read. */
-void socket_keep_alive(int fd);
+/* Probes a quiet flow. With `give_up`, the kernel ends it 25 s after its peer was last heard;
+ * without, only after ten minutes. Unlike TCP_USER_TIMEOUT, this never ends one whose peer is slow
+ * to read. */
+void socket_keep_alive(int fd, bool give_up);
 /* Chooses whether the last close() sends a reset. */
 void socket_reset_on_close(int fd, bool reset);
 /* Resets the connection now, though another process may hold a copy of it. */
@@ -30,14 +31,13 @@ int socket_take_error(int fd);
 /* The inode, which every copy of a socket shares; 0 on failure. */
 uint64_t socket_identity(int fd);
 
-enum delivery {
-    DELIVERY_DONE, /* the peer has acknowledged all that was sent */
-    DELIVERY_PENDING,
-    DELIVERY_LOST, /* it has acknowledged nothing for 20 s, not even a zero-window probe */
+struct delivery {
+    bool pending;     /* some bytes are not yet acknowledged */
+    uint64_t acked;   /* bytes, in all */
+    unsigned retries; /* retransmissions or probes in a row that got no answer */
 };
 
-/* Keepalive is suspended while bytes are unacknowledged, so the caller must poll this. */
-enum delivery socket_delivery(int fd);
+struct delivery socket_delivery(int fd);
 /* The minimum round-trip time that the kernel has measured, or 0. */
 usec socket_round_trip(int fd);
 

@@ -6,6 +6,8 @@
 
 #define NEAR_MARGIN (MILLISECOND / 5)
 #define DROP_MEMORY (5 * MINUTE)
+#define CLIENT_FAILURE_MEMORY MINUTE
+
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 static bool is_preferred(const struct preference *preference, const char *name,
@@ -45,7 +47,7 @@ void choice_measure(struct server *server, usec sample)
     server->health.distances[server->health.distance_count++ % LATENCY_SAMPLES] = sample;
 }
 
-/* Near is measured among servers with the same place in `prefer`. */
+/* Nearness is measured among servers with the same place in `prefer`. */
 void choice_find_near(struct pool *pool)
 {
     if (!pool->rules->nearest)
@@ -74,13 +76,15 @@ static int health_rank(const struct server *server)
     case STATE_UNKNOWN:
         return server->health.usable ? 1 : 2;
     case STATE_UNREADY:
-        return server->health.refused ? 5 : 3;
+        return server->health.fault == FAULT_REFUSED                                            ? 7
+               : server->health.fault == FAULT_READYZ || server->health.fault == FAULT_REQUESTS ? 4
+                                                                                                : 3;
     case STATE_UNTRUSTED:
-        return 4;
+        return server->health.fault == FAULT_CERTIFICATE ? 5 : 6;
     case STATE_DEAD:
         break;
     }
-    return 6;
+    return 8;
 }
 
 static int source_rank(const struct server *server, usec now)
@@ -94,10 +98,19 @@ static int source_rank(const struct server *server, usec now)
     return server->sources & SOURCE_BIT(SOURCE_SAVED) ? 2 : 3;
 }
 
+static usec last_client_failure(const struct server *server, usec now)
+{
+    usec at = server->health.client_failed_at;
+    return at && now - at < CLIENT_FAILURE_MEMORY ? at : 0;
+}
+
+/* Within a state, evidence that is too weak to close a connection still steers new ones. */
 static int compare_health(const struct server *a, const struct server *b, usec now)
 {
     int order = COMPARE(health_rank(a), health_rank(b));
-    return order ? order : COMPARE(health_is_suspect(a, now), health_is_suspect(b, now));
+    order = order ? order : COMPARE(health_is_doubtful(a, now), health_is_doubtful(b, now));
+    order = order ? order : COMPARE(last_client_failure(a, now), last_client_failure(b, now));
+    return order ? order : COMPARE(a->health.slow, b->health.slow);
 }
 
 static int compare_preference(const struct server *a, const struct server *b, usec now)
@@ -114,7 +127,7 @@ int choice_compare_rank(const struct server *a, const struct server *b, usec now
     return order ? order : compare_preference(a, b, now);
 }
 
-/* An agent drops a tunnel that is broken, or a duplicate by another address. Such a server is then
+/* An agent drops a tunnel that is broken, or a duplicate by another address. That server is then
  * the emptiest again, and would get every later dial. */
 static usec last_drop(const struct server *server, usec now)
 {
@@ -123,10 +136,24 @@ static usec last_drop(const struct server *server, usec now)
                : 0;
 }
 
+/* A client may have left because the server failed it, and that server is now the emptiest. So the
+ * others get one turn each first. If more leave before any has dialled again, they have simply
+ * ended. An agent needs its gaps filled, so for it last_drop() applies instead. */
+void choice_note_departure(struct server *server)
+{
+    struct pool *pool = server->pool;
+    bool may_redial = server->left_turn != pool->turn && !pool->rules->clients_seek_all_servers;
+    server->avoid_until_turn = may_redial ? pool->turn + MAX(pool_count_usable(pool), 1) - 1 : 0;
+    server->left_turn = pool->turn;
+}
+
 static int compare_load(const struct server *a, const struct server *b, usec now)
 {
-    int order =
-        COMPARE(a->connection_count + a->attempt_count, b->connection_count + b->attempt_count);
+    uint64_t turn = a->pool->turn;
+    int order = COMPARE(MAX(a->avoid_until_turn, turn), MAX(b->avoid_until_turn, turn));
+    order = order ? order
+                  : COMPARE(a->connection_count + a->attempt_count,
+                            b->connection_count + b->attempt_count);
     return order ? order : COMPARE(last_drop(a, now), last_drop(b, now));
 }
 
@@ -166,7 +193,7 @@ struct server *choice_best(struct pool *pool, const struct server_set *skip, use
     return best;
 }
 
-/* A dial that went elsewhere because of a moment's suspicion doesn't move a sticky node. */
+/* Only a change of rank moves a sticky node. Weaker evidence diverts single dials. */
 void choice_update_sticky(struct server *server, usec now)
 {
     const struct server *old = server->pool->sticky;

@@ -9,10 +9,8 @@
 
 #define FIRST_BACKOFF (50 * MILLISECOND)
 #define MAX_BACKOFF_DOUBLINGS 3
-/* How often a dial that is kept from racing looks at the pool again. */
-#define RECHECK (100 * MILLISECOND)
-/* Past its server's patience by this much, a SYN is better sent anew than backed off. */
-#define CONNECT_SLACK (500 * MILLISECOND)
+/* How often a dial that may not race looks at the pool again. */
+#define RETRY_RACE (100 * MILLISECOND)
 
 void dial_begin(struct dial *dial, struct pool *pool, usec now)
 {
@@ -51,7 +49,7 @@ void dial_client_sent(struct dial *dial, enum first_bytes first_bytes, usec now)
 {
     struct attempt *connected = find(dial, ATTEMPT_CONNECTED);
     if (connected && first_bytes != dial->first_bytes) {
-        /* Until now it was we who waited for the client. */
+        /* The server's time starts when the client has sent something. */
         connected->waiting_since = now;
         dial->give_up_at = now + dial->pool->rules->connect_timeout;
     }
@@ -61,24 +59,32 @@ void dial_client_sent(struct dial *dial, enum first_bytes first_bytes, usec now)
 void dial_connected(struct dial *dial, size_t index, usec now)
 {
     struct attempt *attempt = &dial->attempts[index];
+    /* On a slow path, the server still gets the whole time to answer, as in a direct dial. */
+    if (!dial->has_connected)
+        dial->give_up_at = now + dial->pool->rules->connect_timeout;
+    dial->has_connected = true;
     attempt->phase = ATTEMPT_CONNECTED;
     attempt->server->accepted_count++;
     attempt->overdue = false;
     attempt->waiting_since = now;
     histogram_add(&attempt->server->counts.dials, now - attempt->started_at);
-    health_connected(attempt->server, now);
+    if (attempt->server->health.fault == FAULT_REFUSED)
+        probing_expedite(attempt->server, CHECK_READY, now);
 }
 
 void dial_answered(struct dial *dial, size_t index, bool alert, usec now)
 {
-    dial->attempts[index].phase = alert ? ATTEMPT_ALERTED : ATTEMPT_ANSWERED;
-    health_heard(dial->attempts[index].server, now);
+    struct attempt *attempt = &dial->attempts[index];
+    attempt->phase = alert ? ATTEMPT_ALERTED : ATTEMPT_ANSWERED;
+    attempt->server->health.served_at = MAX(attempt->server->health.served_at, attempt->started_at);
+    health_heard(attempt->server, now);
 }
 
 void dial_failed(struct dial *dial, size_t index, enum verdict verdict, const char *reason,
                  usec now)
 {
     struct server *server = dial->attempts[index].server;
+    set_put(&dial->tried, server->slot, true);
     server->counts.dial_failures += verdict != VERDICT_LOCAL_ERROR;
     if (verdict == VERDICT_REFUSED)
         health_refused(server, reason, now);
@@ -92,24 +98,60 @@ static bool is_pending(const struct attempt *attempt)
     return attempt->phase == ATTEMPT_CONNECTING || attempt->phase == ATTEMPT_CONNECTED;
 }
 
-static bool should_drop(struct dial *dial, const struct attempt *attempt, struct pass *pass)
+/* A slow attempt is never dropped for its age alone, since a direct dial would go on waiting. */
+static bool should_drop(struct dial *dial, const struct attempt *attempt)
 {
-    if (!is_pending(attempt))
-        return false;
     /* With a ClientHello to answer, a dead server can't win by mistake, and may yet be first. */
-    if (attempt->phase == ATTEMPT_CONNECTED)
-        return dial->first_bytes != FIRST_BYTES_HELLO &&
-               attempt->server->health.state == STATE_DEAD && pool_count_usable(dial->pool);
-    if (dial->first_bytes != FIRST_BYTES_HELLO && find(dial, ATTEMPT_CONNECTED))
-        return true;
-    usec limit = patience_limit(attempt->server, pass->now) + CONNECT_SLACK;
-    return pass_due(pass, attempt->started_at + limit);
+    if (!is_pending(attempt) || dial->first_bytes == FIRST_BYTES_HELLO)
+        return false;
+    if (attempt->phase == ATTEMPT_CONNECTING)
+        return find(dial, ATTEMPT_CONNECTED);
+    return attempt->server->health.state == STATE_DEAD && pool_count_usable(dial->pool);
+}
+
+static bool is_stale(const struct attempt *attempt, usec now)
+{
+    return now - attempt->waiting_since >= patience_limit(attempt->server, now);
+}
+
+/* Whether a new connection could do better than this one: TCP backs off a SYN, and at a shared
+ * address this one may have reached a frozen replica. */
+static bool is_worth_repeating(const struct attempt *attempt, usec now)
+{
+    return is_stale(attempt, now) &&
+           (attempt->phase == ATTEMPT_CONNECTING || server_may_be_shared(attempt->server));
+}
+
+static unsigned count_attempts(const struct dial *dial, const struct server *server)
+{
+    unsigned count = 0;
+    for (size_t i = 0; i < DIAL_WIDTH; i++)
+        count += dial->attempts[i].server == server;
+    return count;
+}
+
+/* Whether a server that has attempts may get another. It may also if it has answered something that
+ * was sent after a stale attempt, which shows that the attempt is not just queued. */
+static bool may_repeat(const struct dial *dial, const struct server *server, usec now)
+{
+    bool all = true;
+    for (const struct attempt *attempt = dial->attempts; attempt < dial->attempts + DIAL_WIDTH;
+         attempt++) {
+        if (attempt->server != server)
+            continue;
+        if (!is_pending(attempt))
+            return false;
+        if (is_stale(attempt, now) && server->health.served_at > attempt->waiting_since)
+            return true;
+        all &= is_worth_repeating(attempt, now);
+    }
+    return all;
 }
 
 static struct attempt *find_winner(struct dial *dial, bool late)
 {
     struct attempt *connected = find(dial, ATTEMPT_CONNECTED);
-    /* A server that has accepted owes nothing until it has a whole ClientHello. */
+    /* Only a whole ClientHello must be answered, so in any other case accepting is enough. */
     if (connected && (dial->first_bytes == FIRST_BYTES_OTHER ||
                       (late && dial->first_bytes != FIRST_BYTES_HELLO)))
         return connected;
@@ -133,15 +175,16 @@ static struct in_flight check_attempts(struct dial *dial, struct pass *pass)
         if (!is_pending(attempt))
             continue;
         struct server *server = attempt->server;
-        bool owes = attempt->phase == ATTEMPT_CONNECTING || dial->first_bytes == FIRST_BYTES_HELLO;
-        if (owes && !attempt->overdue &&
+        bool must_answer =
+            attempt->phase == ATTEMPT_CONNECTING || dial->first_bytes == FIRST_BYTES_HELLO;
+        if (must_answer && !attempt->overdue &&
             pass_due(pass, attempt->waiting_since + patience_grace(server))) {
             attempt->overdue = true;
             health_await(server, attempt->waiting_since, pass->now);
         }
         in_flight.empty = false;
         in_flight.overdue &= attempt->overdue;
-        in_flight.stale &= pass->now - attempt->waiting_since >= patience_limit(server, pass->now);
+        in_flight.stale &= is_stale(attempt, pass->now);
     }
     return in_flight;
 }
@@ -155,8 +198,8 @@ static bool take_token(struct pool *pool, usec now)
     return true;
 }
 
-/* While some server is usable, the dead are not dialled, and the unready and untrusted don't race.
- * Nor is a place in one server's queue doubled in that of another which is as silent: when all are
+/* While some server is usable, dead ones are not dialled, and unready and untrusted ones don't
+ * race. Once an attempt has connected, it is not raced against another suspect server: when all are
  * overloaded, that would only multiply the work. */
 static struct server_set find_excluded(struct dial *dial, bool racing, usec now)
 {
@@ -168,7 +211,8 @@ static struct server_set find_excluded(struct dial *dial, bool racing, usec now)
         enum state state = server->health.state;
         bool bad = state != STATE_READY && state != STATE_UNKNOWN;
         if ((has_usable && bad && (racing || state == STATE_DEAD)) ||
-            (queued && health_is_suspect(server, now)))
+            (count_attempts(dial, server) ? !may_repeat(dial, server, now)
+                                          : queued && health_is_suspect(server, now)))
             set_put(&excluded, server->slot, true);
     }
     return excluded;
@@ -185,9 +229,7 @@ static struct server *find_candidate(struct dial *dial, bool racing, struct pass
         return server;
 
     dial->tried = (struct server_set){0};
-    for (size_t i = 0; i < DIAL_WIDTH; i++)
-        if (dial->attempts[i].phase != ATTEMPT_UNUSED)
-            set_put(&dial->tried, dial->attempts[i].server->slot, true);
+
     usec backoff = FIRST_BACKOFF << MIN(dial->rounds, MAX_BACKOFF_DOUBLINGS);
     dial->rounds++;
     dial->next_round_at = pass->now + random_scale(&dial->pool->random, backoff, 75, 125);
@@ -200,16 +242,22 @@ static bool is_responsive(const struct server *server, usec now)
     return server->health.usable && !health_is_suspect(server, now);
 }
 
-/* The oldest attempt that may make room. One on a sound server stays, however slow: with more
- * servers than attempts, none would otherwise last long enough to be answered. */
-static struct attempt *find_replaceable(struct dial *dial, usec now)
+/* The attempt that may make room for one on `server`. Only the newest ever does, so that the older
+ * ones last as long as a direct dial would. */
+static struct attempt *find_replaceable(struct dial *dial, const struct server *server, usec now)
 {
-    struct attempt *oldest = NULL;
-    for (struct attempt *attempt = dial->attempts; attempt < dial->attempts + DIAL_WIDTH; attempt++)
-        if ((!is_pending(attempt) || !is_responsive(attempt->server, now)) &&
-            (!oldest || attempt->started_at < oldest->started_at))
-            oldest = attempt;
-    return oldest;
+    struct attempt *newest = dial->attempts;
+    for (struct attempt *attempt = dial->attempts; attempt < dial->attempts + DIAL_WIDTH;
+         attempt++) {
+        if (!is_pending(attempt))
+            return attempt;
+        if (attempt->started_at > newest->started_at)
+            newest = attempt;
+    }
+    bool better = is_responsive(server, now) && !is_responsive(newest->server, now);
+    bool duplicate = count_attempts(dial, newest->server) > 1 &&
+                     (server_may_be_shared(newest->server) || is_stale(newest, now));
+    return better || duplicate || is_worth_repeating(newest, now) ? newest : NULL;
 }
 
 static enum dial_step add_attempt(struct dial *dial, struct pass *pass, struct attempt **attempt)
@@ -220,11 +268,10 @@ static enum dial_step add_attempt(struct dial *dial, struct pass *pass, struct a
         return DIAL_WAIT;
 
     *attempt = find(dial, ATTEMPT_UNUSED);
-    if (!*attempt && is_responsive(server, pass->now) &&
-        (*attempt = find_replaceable(dial, pass->now)))
+    if (!*attempt && (*attempt = find_replaceable(dial, server, pass->now)))
         return DIAL_DROP;
     if (!*attempt || !(in_flight.stale || take_token(dial->pool, pass->now))) {
-        pass_due(pass, pass->now + RECHECK);
+        pass_due(pass, pass->now + RETRY_RACE);
         return DIAL_WAIT;
     }
     **attempt = (struct attempt){.phase = ATTEMPT_CONNECTING,
@@ -243,7 +290,7 @@ static enum dial_step decide(struct dial *dial, struct pass *pass, struct attemp
     if ((*attempt = find(dial, ATTEMPT_ANSWERED)))
         return DIAL_WIN;
     for (*attempt = dial->attempts; *attempt < dial->attempts + DIAL_WIDTH; ++*attempt)
-        if (should_drop(dial, *attempt, pass))
+        if (should_drop(dial, *attempt))
             return DIAL_DROP;
     bool late = pass_due(pass, dial->give_up_at);
     if ((*attempt = find_winner(dial, late)))
@@ -266,7 +313,7 @@ enum dial_step dial_next(struct dial *dial, usec now, size_t *index)
     enum dial_step step = decide(dial, &pass, &attempt);
     dial->deadline = step == DIAL_WAIT ? pass.next : now;
     *index = attempt ? (size_t)(attempt - dial->attempts) : 0;
-    /* While a server had accepted, it was we who waited for the client, so its time starts anew. */
+    /* The time so far was spent waiting for the client, so start connect-timeout again. */
     if (step == DIAL_DROP && attempt->phase == ATTEMPT_CONNECTED &&
         dial->first_bytes != FIRST_BYTES_HELLO)
         dial->give_up_at = now + dial->pool->rules->connect_timeout;

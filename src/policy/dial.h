@@ -40,6 +40,7 @@ struct dial {
     struct attempt attempts[DIAL_WIDTH];
     struct server_set tried; /* in this round */
     unsigned started, rounds;
+    bool has_connected;
     usec next_round_at, give_up_at, deadline;
 };
 
@@ -59,7 +60,8 @@ void dial_end(struct dial *dial, usec now);
 void dial_client_sent(struct dial *dial, enum first_bytes first_bytes, usec now);
 void dial_connected(struct dial *dial, size_t index, usec now);
 void dial_answered(struct dial *dial, size_t index, bool alert, usec now);
-/* The caller has closed the attempt. VERDICT_UNREADY stands for a server that hung up. */
+/* The caller has closed the attempt. VERDICT_UNREADY stands for a server that closed the
+ * connection. */
 void dial_failed(struct dial *dial, size_t index, enum verdict verdict, const char *reason,
                  usec now);
 

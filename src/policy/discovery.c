@@ -206,6 +206,11 @@ void discovery_follow_health(struct discovery *discovery, const struct pool *api
         discovery->due_at = MIN(discovery->due_at, MAX(now + wait, discovery->not_before));
 }
 
+bool discovery_uses_cache(const struct pool *apiservers)
+{
+    return !pool_count_usable(apiservers);
+}
+
 usec discovery_poll_delay(uint64_t *random, usec interval, int status, usec retry_after)
 {
     usec wait =

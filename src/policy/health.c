@@ -6,24 +6,21 @@
  * can't see it, as behind a proxy. */
 #define SERVICE_TIME (4 * MILLISECOND)
 #define RETRY_LOCAL_ERROR SECOND
-/* When anonymous probes draw 401 too, the credentials are tried again this often. */
-#define RETRY_CREDENTIALS (5 * MINUTE)
 
-void health_set(struct server *server, enum state state, bool usable, const char *reason, usec now)
+void health_init(struct server *server, usec now)
 {
     struct health *health = &server->health;
-    if (state != health->state || usable != health->usable)
-        health->since = now;
-    health->state = state;
-    health->usable = usable;
-    health->refused = false;
-    text_copy(health->reason, sizeof health->reason, reason);
-    if (!usable)
-        closing_remove_witness(server, now);
+    health->state = STATE_UNKNOWN;
+    health->since = health->probing.wanted_at[CHECK_READY] = now;
+    health->probing.wanted_at[CHECK_READ] = NEVER;
+    text_copy(health->silence_reason, REASON_SIZE, "not probed yet");
+    text_copy(health->reason, REASON_SIZE, health->silence_reason);
+    server->reported = server->logged =
+        (struct reported_state){.state = STATE_UNKNOWN, .since = now};
     pool_wake(server->pool, now);
 }
 
-static void note_asked(struct server *server, usec since, usec now)
+void health_asked(struct server *server, usec since, usec now)
 {
     struct silence *silence = &server->health.silence;
     if (silence->asked_at)
@@ -36,7 +33,7 @@ void health_await(struct server *server, usec since, usec now)
 {
     struct silence *silence = &server->health.silence;
     since = MAX(since, server->health.heard_at);
-    note_asked(server, since, now);
+    health_asked(server, since, now);
     if (!silence->awaited_at || since < silence->awaited_at)
         silence->awaited_at = since;
 }
@@ -47,42 +44,104 @@ bool health_is_suspect(const struct server *server, usec now)
     return awaited_at && now - awaited_at >= patience_grace(server);
 }
 
+bool health_is_doubtful(const struct server *server, usec now)
+{
+    return health_is_suspect(server, now) || server->health.checks[CHECK_READY].hangs ||
+           server->health.checks[CHECK_READ].hangs;
+}
+
 void health_heard(struct server *server, usec now)
 {
     struct health *health = &server->health;
     if (health->silence.pinged_at || health_is_suspect(server, now))
         pool_wake(server->pool, now);
+    if (health->silence.suspected_at)
+        health->resumed_at = now;
     health->silence = (struct silence){0};
     health->heard_at = now;
-    /* While a probe is slow, one ping is enough for a server that has nothing of ours to lose. */
+    /* While a probe is slow, keep pinging a server that has connections. Ping any other once. */
     if (health->probing.probe_pending &&
-        (server->connection_count || !health->probing.probe_overtaken))
+        (server->connection_count || !health->probing.overtaken_at))
         health_await(server, now, now);
-    if (health->state != STATE_DEAD)
+    if (!health->dead)
         return;
-    health_set(server, STATE_UNKNOWN, false, "answering again", now);
-    probing_expedite(server, now);
-    health->probing.timeouts = 0;
+    health->dead = false;
+    health->probing.timeouts[CHECK_READY] = 0;
+    text_copy(health->silence_reason, REASON_SIZE, "answering again");
+    probing_expedite(server, CHECK_READY, now);
+    state_update(server->pool, now);
 }
 
-void health_accepted(struct server *server)
+void health_died(struct server *server, const char *reason, usec now)
+{
+    struct health *health = &server->health;
+    health->dead = true;
+    text_copy(health->silence_reason, REASON_SIZE, reason);
+    for (struct check_result *result = health->checks; result < health->checks + CHECK_COUNT;
+         result++) {
+        result->answered_at = 0;
+        result->failing_since = result->hangs ? result->failing_since : 0;
+    }
+    state_update(server->pool, now);
+}
+
+void health_accepted(struct server *server, usec now)
 {
     if (server->health.probing.probe_pending)
-        probing_accepted(server);
+        probing_accepted(server, now);
 }
 
-void health_sent(struct pool_connection *connection, size_t bytes, usec now)
+void health_probe_sent(struct server *server, usec now)
 {
-    connection->active_at = now;
-    connection->server->counts.sent += bytes;
-    note_asked(connection->server, now, now);
+    struct probing *probing = &server->health.probing;
+    probing->sent_at = now;
+    /* It at most doubles, so that one handshake during a pause changes little. */
+    usec most = probing->handshake_time ? 2 * probing->handshake_time : NEVER;
+    if (probing->accepted)
+        probing->handshake_time = MIN(now - probing->handshake_at, most);
+    if (probing->overtaken_at || server->closing.began_at)
+        pool_wake(server->pool, now);
 }
 
-void health_received(struct pool_connection *connection, size_t bytes, usec now)
+void health_record(struct server *server, enum check check, const struct answer *answer,
+                   usec asked_at, usec now)
 {
-    connection->active_at = now;
-    connection->server->counts.received += bytes;
-    health_heard(connection->server, now);
+    struct check_result *result = &server->health.checks[check];
+    bool passed = answer->verdict == VERDICT_READY;
+    bool failed = verdict_is_failure(answer->verdict);
+    /* A read is judged only against its peers', so ask them when it starts to fail. */
+    if (failed && check == CHECK_READ && !result->failing_since)
+        probing_ask_others(server, check, now);
+    /* A read made before /readyz was refused no longer shows that the server works. */
+    if (check == CHECK_READY && answer->verdict == VERDICT_INCONCLUSIVE && check_passes(result))
+        server->health.checks[CHECK_READ].answered_at = server->health.probing.read_at = 0;
+    bool recovered =
+        passed && result->slowest_at && (!result->answered_at || result->verdict != VERDICT_READY);
+    result->failing_since = !failed ? 0 : result->failing_since ? result->failing_since : asked_at;
+    result->hangs = false;
+    result->verdict = answer->verdict;
+    result->status = answer->status;
+
+    result->answered_at = now;
+    text_copy(result->reason, REASON_SIZE, answer->reason ? answer->reason : "");
+    if (passed) {
+        result->latencies[1] = result->latencies[0];
+        result->latencies[0] = answer->latency;
+    }
+    if (passed || failed)
+        patience_sample_check(
+            result, passed && !recovered ? answer->latency - answer->round_trip : NEVER, now);
+    state_update(server->pool, now);
+    pool_wake(server->pool, now);
+}
+
+void health_hung(struct server *server, enum check check, usec now)
+{
+    struct answer answer = {.verdict =
+                                server->pool->probes_readyz ? VERDICT_FAILING : VERDICT_UNREADY,
+                            .reason = check == CHECK_READ ? "the node's requests get no answer"
+                                                          : "alive, but its probe gets no answer"};
+    health_record(server, check, &answer, server->health.probing.probe_at, now);
 }
 
 /* A refusal is an answer: a server that is shutting down still serves its open connections. */
@@ -90,128 +149,204 @@ void health_refused(struct server *server, const char *reason, usec now)
 {
     if (server->health.usable)
         patience_expect_surge(server->pool, now);
-    health_set(server, STATE_UNREADY, false, reason, now);
     health_heard(server, now);
-    server->health.refused = true;
     server->health.probing.reconnect = true;
+    health_record(server, CHECK_READY,
+                  &(struct answer){.verdict = VERDICT_REFUSED, .reason = reason}, now, now);
 }
 
-void health_connected(struct server *server, usec now)
-{
-    if (server->health.refused)
-        probing_expedite(server, now);
-}
-
-/* Handles the outcomes that are no answer. Returns whether this one was. */
-static bool take_answer(struct server *server, const struct answer *answer, usec now)
+/* Handles the results that are no answer to a check. Returns whether this one is. */
+static bool take_answer(struct server *server, const struct answer *answer, usec asked_at, usec now)
 {
     struct health *health = &server->health;
     pool_wake(server->pool, now);
     if (answer->verdict == VERDICT_UNREACHABLE) {
         health_await(server, now, now);
-        if (health->state == STATE_DEAD)
-            health_set(server, STATE_DEAD, false, answer->reason, now);
+        if (health->dead)
+            health_died(server, answer->reason, now);
         return false;
     }
     if (answer->verdict == VERDICT_LOCAL_ERROR) {
         health->silence = (struct silence){0};
-        if (!health->answered_at && health->state == STATE_UNKNOWN && !health->usable)
-            text_copy(health->reason, sizeof health->reason, answer->reason);
+        if (!health->dead)
+            text_copy(health->silence_reason, REASON_SIZE, answer->reason);
         return false;
     }
-    health_heard(server, now);
+    health->served_at = MAX(health->served_at, asked_at);
+    if (answer->verdict == VERDICT_REFUSED)
+        health_refused(server, answer->reason, now);
+    else
+        health_heard(server, now);
+    return answer->verdict != VERDICT_REFUSED;
+}
+
+/* Returns true if the fault may lie in how we asked, and the probe is repeated in another way. */
+static bool ask_differently(struct server *server, enum check check, const struct answer *answer,
+                            usec now)
+{
+    struct probing *probing = &server->health.probing;
+    if (answer->verdict == VERDICT_UNTRUSTED) {
+        /* A server may hold a public certificate for the seed's name, which kubelet never sees. */
+        probing->omit_sni = answer->sent_seed_name;
+        if (!probing->omit_sni)
+            return false;
+    } else if (check == CHECK_READY && answer->status == 401 && answer->identified) {
+        /* Bad credentials draw 401 on every path, which would hide the server's readiness. */
+        probing->anonymous = true;
+        probing->read_at = 0;
+    } else {
+        probing->anonymous &= check != CHECK_READ || answer->verdict != VERDICT_READY;
+        return false;
+    }
+    probing->wanted_at[CHECK_READY] = now;
     return true;
 }
 
-static void take_good_answer(struct server *server, const struct answer *answer, usec now)
+static void take_certificate(struct server *server, const struct answer *answer, usec now)
+{
+    struct health *health = &server->health;
+    bool was_untrusted = server_is_unverified(server);
+    if (!answer->status && !answer->certificate && answer->verdict != VERDICT_READY)
+        return;
+    health->certificate = answer->certificate;
+    health->lacks_address = answer->lacks_address;
+    text_copy(health->certificate_reason, REASON_SIZE,
+              answer->certificate_reason ? answer->certificate_reason : "");
+
+    if (!health->certificate)
+        health->probing.untrusted_handshakes = 0;
+    else if (health->probing.accepted || answer->verdict == VERDICT_UNTRUSTED)
+        health->probing.untrusted_handshakes++;
+    /* What mended this one, such as the node's clock, may have mended the others. */
+    struct server *other;
+    POOL_FOREACH (other, server->pool)
+        if (was_untrusted && !server_is_unverified(server) && server_is_unverified(other))
+            probing_restart(other, now);
+}
+
+static void take_result(struct server *server, enum check check, const struct answer *answer,
+                        usec asked_at, usec now)
 {
     bool recovered = !server->health.usable;
-    const struct probing *probing = &server->health.probing;
-    /* A new connection takes a round trip each for TCP, TLS and the request. */
-    usec took = now - probing->probe_at - answer->round_trip * (probing->accepted ? 3 : 1);
-    bool ready = answer->verdict == VERDICT_READY;
-    health_set(server, ready ? STATE_READY : STATE_UNKNOWN, true, answer->reason, now);
-    if (!probing->probe_overtaken)
-        choice_measure(server, MAX(answer->round_trip, answer->latency - SERVICE_TIME));
-    closing_add_witness(server, recovered, took, now);
+
+    take_certificate(server, answer, now);
+    health_record(server, answer->verdict == VERDICT_UNTRUSTED ? CHECK_READY : check, answer,
+                  asked_at, now);
+    closing_add_witness(server, recovered, patience_for_answer(server, answer, asked_at, now), now);
+    probing_answered(server, check, now);
 }
 
 void health_probed(struct server *server, const struct answer *answer, usec now)
 {
     struct probing *probing = &server->health.probing;
+    enum check check = probing->check;
     probing->probe_pending = false;
     if (answer->verdict == VERDICT_LOCAL_ERROR)
-        probing->probe_by = now + RETRY_LOCAL_ERROR;
-    if (!take_answer(server, answer, now))
+        probing->wanted_at[CHECK_READY] = now + RETRY_LOCAL_ERROR;
+    if (answer->verdict == VERDICT_REFUSED)
+        probing->wanted_at[CHECK_READY] = NEVER;
+    if (!take_answer(server, answer, probing->probe_at, now) ||
+        ask_differently(server, check, answer, now))
         return;
 
-    /* Bad credentials draw 401 on every path, which would hide the server's readiness. */
-    if (answer->status == 401 && answer->identified) {
-        probing->rejected_at = probing->probe_by = now;
-        return;
-    }
-    if (answer->status == 401 && now - probing->rejected_at > RETRY_CREDENTIALS)
-        probing->rejected_at = 0;
-    server->health.certificate = answer->certificate;
-    server->health.answered_at = now;
-    probing->probe_by = NEVER;
-    probing->timeouts = 0;
-    probing->distrust = answer->verdict == VERDICT_UNTRUSTED ? probing->distrust + 1 : 0;
-    if (answer->latency) {
+    probing->wanted_at[check] = NEVER;
+    probing->timeouts[check] = 0;
+    if (answer->latency)
         histogram_add(&server->counts.probes, answer->latency);
-        if (!probing->probe_overtaken)
-            patience_sample(server, answer->latency);
-        probing->ping_overtaken = probing->ping_pending;
-    }
+    if (answer->latency && check == CHECK_READY)
+        patience_sample(server, answer->latency, now);
+    if (!probing->overtaken_at && check == CHECK_READY && !verdict_is_failure(answer->verdict) &&
+        answer->verdict != VERDICT_UNTRUSTED)
+        choice_measure(server, MAX(answer->round_trip, answer->latency - SERVICE_TIME));
     /* A ping that a later probe has overtaken is probably on a lost flow. */
     if (probing->probe_at > probing->ping_at)
         probing->ping_pending = false;
-    switch (answer->verdict) {
-    case VERDICT_READY:
-    case VERDICT_INCONCLUSIVE:
-        take_good_answer(server, answer, now);
-        break;
-    case VERDICT_UNREADY:
-        health_set(server, STATE_UNREADY, false, answer->reason, now);
-        break;
-    case VERDICT_REFUSED:
-        health_refused(server, answer->reason, now);
-        break;
-    case VERDICT_UNTRUSTED:
-        health_set(server, STATE_UNTRUSTED, false, answer->reason, now);
-        break;
-    case VERDICT_UNREACHABLE:
-    case VERDICT_LOCAL_ERROR:
-        break;
-    }
+    take_result(server, check, answer, probing->probe_at, now);
 }
 
 void health_pinged(struct server *server, const struct answer *answer, usec now)
 {
     struct probing *probing = &server->health.probing;
     probing->ping_pending = false;
-    if (answer->latency && !probing->ping_overtaken)
-        patience_sample(server, answer->latency);
-    if (answer->latency && probing->probe_pending)
+    if (answer->latency)
+        patience_sample(server, answer->latency, now);
+    if (answer->latency && answer->latency <= patience_grace(server) && probing->probe_pending)
         probing_overtaken(server, now);
-    if (take_answer(server, answer, now) && answer->verdict == VERDICT_REFUSED)
-        health_refused(server, answer->reason, now);
+    take_answer(server, answer, probing->ping_at, now);
+}
+
+bool health_rechecked(struct server *server, enum check check, const struct answer *answer,
+                      usec now)
+{
+    struct probing *probing = &server->health.probing;
+    usec asked_at = server->closing.recheck_at ? server->closing.recheck_at : now;
+    if (answer->verdict == VERDICT_LOCAL_ERROR && server->closing.rechecks)
+        server->closing.rechecks--;
+    else if (answer->verdict != VERDICT_UNREACHABLE)
+        server->closing.recheck_at = 0;
+    if (!take_answer(server, answer, asked_at, now) || answer->verdict != VERDICT_READY)
+        return false;
+    if (check != server->closing.check) {
+        closing_other_check_passed(server, now);
+        return false;
+    }
+    probing->probe_pending = probing->ping_pending = probing->reconnect = false;
+    probing->timeouts[check] = 0;
+    server->health.silence = (struct silence){0};
+    server->health.checks[check == CHECK_READ ? CHECK_READY : CHECK_READ].hangs = false;
+    take_result(server, check, answer, asked_at, now);
+    return true;
+}
+
+void health_polled(struct server *server, usec latency, usec now)
+{
+    usec asked_at = now - latency;
+    struct probing *probing = &server->health.probing;
+    /* It only renews a pass, since it reads another object, perhaps from another replica. */
+    if (probing->probe_pending || !server->health.usable ||
+        !check_passes(&server->health.checks[CHECK_READ]))
+        return;
+    probing->read_at = asked_at;
+    /* It replaces a probe too, though never two in a row. */
+    if (server->connection_count && probing->check == CHECK_READY) {
+        probing->probe_at = MAX(probing->probe_at, asked_at);
+        probing->check = CHECK_READ;
+    }
+    health_record(server, CHECK_READ,
+                  &(struct answer){.verdict = VERDICT_READY, .latency = latency}, asked_at, now);
 }
 
 void health_ask_again(struct server *server, usec now)
 {
-    server->health.probing.distrust = 0;
-    server->health.probing.accepted = false;
+    struct health *health = &server->health;
+    health->probing.untrusted_handshakes = 0;
+    health->probing.accepted = health->probing.anonymous = health->probing.omit_sni = false;
+    health->probing.read_at = 0;
+    if (!server->pool->can_read) {
+        health->checks[CHECK_READ] = (struct check_result){0};
+        health->probing.wanted_at[CHECK_READ] = NEVER;
+    }
     probing_restart(server, now);
 }
 
 void health_restore(struct server *server, enum state state, bool usable, const char *reason,
                     usec age, usec now)
 {
-    usable = state == STATE_READY || (state == STATE_UNKNOWN && usable);
-    health_set(server, state, usable, reason, now);
-    server->health.since = now - age;
-    server->reported.state = state;
-    server->reported.usable = usable;
-    server->reported.since = server->health.since;
+    static const enum verdict verdicts[STATE_COUNT] = {[STATE_UNKNOWN] = VERDICT_INCONCLUSIVE,
+                                                       [STATE_UNREADY] = VERDICT_UNREADY,
+                                                       [STATE_UNTRUSTED] = VERDICT_UNTRUSTED};
+    struct health *health = &server->health;
+    struct answer answer = {
+        .verdict = verdicts[state], .reason = reason, .certificate_reason = reason};
+    text_copy(health->silence_reason, REASON_SIZE, reason);
+    if (state == STATE_DEAD) {
+        health_died(server, reason, now);
+    } else if (state != STATE_UNKNOWN || usable) {
+        answer.certificate = state == STATE_UNTRUSTED ? CERTIFICATE_ISSUER : CERTIFICATE_VALID;
+        take_certificate(server, &answer, now);
+        health_record(server, CHECK_READY, &answer, now - MIN(age, MINUTE) - 1, now);
+    }
+    health->since = now - age;
+    server->reported = server->logged =
+        (struct reported_state){health->state, health->usable, health->since};
 }

@@ -57,10 +57,7 @@ struct server *members_get(struct pool *pool, const struct member *member, usec 
     struct host_text label = server_label(server);
     server->affinity = hash_bytes(pool->identity, label.text, strlen(label.text));
     TAILQ_INIT(&server->connections);
-    server->health.probing.probe_by = now;
-    health_set(server, STATE_UNKNOWN, false, "not probed yet", now);
-    server->reported.state = STATE_UNKNOWN;
-    server->reported.since = now;
+    health_init(server, now);
     choice_classify(server);
     TAILQ_INSERT_TAIL(&pool->servers, server, entry);
     pool->server_count++;
@@ -72,8 +69,7 @@ static void set_sources(struct server *server, unsigned sources, usec now)
     if (sources == server->sources)
         return;
     server->sources = sources;
-    if (!sources)
-        closing_remove_witness(server, now);
+
     pool_wake(server->pool, now);
 }
 
@@ -186,10 +182,10 @@ bool members_next(struct server *server, struct pass *pass, struct action *actio
     if ((server->sources & FORMER) && pass_due(pass, server->delisted_at + FORMER_MAX_AGE))
         set_sources(server, server->sources & ~FORMER, pass->now);
 
-    if (server->sources != server->reported.sources) {
+    if (server->sources != server->reported_sources) {
         *action = (struct action){
-            .kind = ACTION_LISTED, .server = server, .was_listed_by = server->reported.sources};
-        server->reported.sources = server->sources;
+            .kind = ACTION_LISTED, .server = server, .was_listed_by = server->reported_sources};
+        server->reported_sources = server->sources;
         return true;
     }
     if (server->sources || server->connection_count || server->attempt_count)
@@ -200,6 +196,7 @@ bool members_next(struct server *server, struct pass *pass, struct action *actio
     pool->server_count--;
     if (pool->sticky == server)
         pool->sticky = NULL;
+    closing_forget(server);
     pool->forgotten = server;
     *action = (struct action){.kind = ACTION_FORGET, .server = server};
     return true;

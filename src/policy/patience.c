@@ -1,5 +1,5 @@
-/* How long a server may stay silent. Patience grows with its latency and with this node's recent
- * evictions, so that an overload doesn't send the fleet from one server to the next. */
+/* How long to wait for a server. Patience grows with latency and with this node's recent evictions,
+ * so that an overload doesn't send the fleet from one server to the next. */
 #include "policy/private.h"
 
 #define GRACE (250 * MILLISECOND)
@@ -9,10 +9,19 @@
 /* When the node's own network comes back, every server gets this long to answer. */
 #define WITNESS_WAIT SECOND
 #define WITNESS_LATENCY_FACTOR 8
+#define NEW_CONNECTION_TRIPS 3 /* TCP, TLS and the request */
+/* How long a witness's failure counts against it, and a slow answer. */
+#define FAILURE_MEMORY (15 * SECOND)
+#define SLOWNESS_MEMORY (4 * SECOND)
 
-void patience_sample(struct server *server, usec latency)
+/* Of requests that overlap, only the first to be answered counts. So one pause gives one sample,
+ * and a probe that waits for etcd gives none. */
+void patience_sample(struct server *server, usec latency, usec now)
 {
     struct health *health = &server->health;
+    if (health->sampled_at > now - latency)
+        return;
+    health->sampled_at = now;
     health->latencies[health->latency_count++ % LATENCY_SAMPLES] = latency;
     usec worst = 0, second = 0;
     for (size_t i = 0; i < LATENCY_SAMPLES; i++) {
@@ -55,11 +64,61 @@ usec patience_limit(const struct server *server, usec asked_at)
     return MIN(limit, dead_after << MAX_DOUBLINGS);
 }
 
-/* A slow witness shows that the servers share a load, such as a lost one's clients. Moving between
- * them adds to it, so the witness must prove many times faster. */
+/* A slow witness shows that the servers share a load, such as the clients of one that has gone.
+ * Moving between them adds to that load, so the witness must be many times faster. A distant one
+ * shows that the path is long, and the silent server needs time for a new connection over it. */
+usec patience_for_answer(const struct server *witness, const struct answer *answer, usec asked_at,
+                         usec now)
+{
+    /* The time to connect is left out, because after an outage it is mostly TCP's back-off. */
+    usec connected_at = witness->health.probing.handshake_at,
+         took = now - MAX(asked_at, connected_at);
+    usec on_network = answer->round_trip * (connected_at >= asked_at ? 2 : 1);
+    usec wait = MAX(WITNESS_LATENCY_FACTOR * (took - on_network),
+                    NEW_CONNECTION_TRIPS * answer->round_trip);
+    return MIN(wait, witness->pool->rules->dead_after << MAX_DOUBLINGS);
+}
+
 usec patience_after_witness(const struct server *server)
 {
-    usec lead = MIN(WITNESS_LATENCY_FACTOR * server->health.silence.witness_took,
-                    server->pool->rules->dead_after << MAX_DOUBLINGS);
-    return MAX(MAX(WITNESS_WAIT, 2 * patience_grace(server)), lead);
+    return MAX(MAX(WITNESS_WAIT, 2 * patience_grace(server)), server->health.silence.witness_wait);
+}
+
+static bool is_remembered(const struct check_result *result, usec now)
+{
+    return now < result->slowest_at + (result->slowest == NEVER ? FAILURE_MEMORY : SLOWNESS_MEMORY);
+}
+
+void patience_sample_check(struct check_result *result, usec latency, usec now)
+{
+    if (latency < result->slowest && is_remembered(result, now))
+        return;
+    result->slowest = latency;
+    result->slowest_at = now;
+}
+
+/* Likewise, a witness that lately failed or was slow shares the fault, or has only just started. */
+usec patience_after_check(const struct server *witness)
+{
+    usec most = witness->pool->rules->dead_after << MAX_DOUBLINGS;
+    const struct check_result *checks = witness->health.checks;
+    usec slowest = 0, now = MAX(checks[CHECK_READY].answered_at, checks[CHECK_READ].answered_at);
+    for (enum check check = 0; check < CHECK_COUNT; check++)
+        if (checks[check].hangs)
+            slowest = NEVER;
+        else if (is_remembered(&checks[check], now))
+            slowest = MAX(slowest, checks[check].slowest);
+    return MIN(slowest, most / WITNESS_LATENCY_FACTOR) * WITNESS_LATENCY_FACTOR;
+}
+
+/* At one apiserver's own address, the kept connection has already had a fair wait. */
+usec patience_recheck(const struct server *server, enum check check)
+{
+    const struct health *health = &server->health;
+    const usec *latencies = health->checks[check].latencies;
+    usec dead_after = server->pool->rules->dead_after, least = MIN(GRACE, dead_after / 3);
+    usec usual =
+        health->probing.handshake_time + MIN(latencies[0], latencies[1] ? latencies[1] : NEVER);
+    usual = server_may_be_shared(server) ? MAX(usual, NEW_CONNECTION_TRIPS * health->latency) : 0;
+    return CLAMP(2 * usual, server->closing.reason == CLOSE_DEAD ? least / 2 : least, dead_after);
 }

@@ -44,20 +44,14 @@ void pool_set_rules(struct pool *pool, const struct rules *rules, usec now)
     pool_wake(pool, now);
 }
 
-static bool change_next(struct server *server, struct action *action)
+void pool_set_checks(struct pool *pool, bool probes_readyz, bool has_credentials, usec now)
 {
-    const struct health *health = &server->health;
-    if (health->state == server->reported.state && health->usable == server->reported.usable)
-        return false;
-    *action = (struct action){.kind = ACTION_CHANGED,
-                              .server = server,
-                              .was = server->reported.state,
-                              .lasted = health->since - server->reported.since};
-    server->pool->counts.health_changes++;
-    server->reported.state = health->state;
-    server->reported.usable = health->usable;
-    server->reported.since = health->since;
-    return true;
+    struct server *server;
+    pool->probes_readyz = probes_readyz;
+    pool->can_read = probes_readyz && has_credentials;
+    POOL_FOREACH (server, pool)
+        health_ask_again(server, now);
+    state_update(pool, now);
 }
 
 bool pool_next(struct pool *pool, usec now, struct action *action)
@@ -70,51 +64,19 @@ bool pool_next(struct pool *pool, usec now, struct action *action)
         POOL_FOREACH (server, pool)
             probing_skip_pause(server, now - pool->deadline, now);
     pool->deadline = NEVER;
+    state_update(pool, now);
     choice_find_near(pool);
 
     struct pass pass = {.now = now, .next = NEVER, .usable_count = pool_count_usable(pool)};
     /* A change is reported before whatever follows from it, and probing_next() may make one. */
     POOL_FOREACH (server, pool)
-        if (members_next(server, &pass, action) || change_next(server, action) ||
-            probing_next(server, &pass, action) || change_next(server, action) ||
+        if (members_next(server, &pass, action) || state_next(server, &pass, action) ||
+            probing_next(server, &pass, action) || state_next(server, &pass, action) ||
             closing_next(server, &pass, action))
             break;
     bool acts = server || rebalance_next(pool, &pass, action);
     pool_wake(pool, acts ? now : pass.next);
     return acts;
-}
-
-void pool_attach(struct pool_connection *connection, struct server *server, usec now)
-{
-    *connection = (struct pool_connection){.server = server, .opened_at = now, .active_at = now};
-    TAILQ_INSERT_TAIL(&server->connections, connection, entry);
-    server->counts.connections++;
-    choice_update_sticky(server, now);
-    if (server->connection_count++ > 0)
-        return;
-    if (server->health.probing.probe_pending)
-        health_await(server, now, now);
-    if (server->health.silence.suspected_at)
-        probing_ask_others(server, now);
-    /* A first connection brings faster probes, or on a bad server, the question of closing it. */
-    usec due = server->health.usable ? probing_probe_due(server, 1) : now;
-    pool_wake(server->pool, MAX(due, now));
-}
-
-void pool_detach(struct pool_connection *connection, usec now)
-{
-    struct server *server = connection->server;
-    TAILQ_REMOVE(&server->connections, connection, entry);
-    connection->server = NULL;
-    if (now - connection->opened_at < LONG_LIVED)
-        server->dropped_at = now;
-    if (--server->connection_count == 0 && !server_is_usable(server))
-        pool_wake(server->pool, now);
-}
-
-void pool_lost(struct pool_connection *connection)
-{
-    connection->server->pool->counts.closed[CLOSE_LOST]++;
 }
 
 bool server_is_usable(const struct server *server)
@@ -159,6 +121,17 @@ const char *state_name(enum state state)
     return names[state];
 }
 
+const char *fault_name(enum fault fault)
+{
+    static const char *const names[FAULT_COUNT] = {
+        [FAULT_SILENT] = "silent",           [FAULT_REFUSED] = "refused",
+        [FAULT_SHUTDOWN] = "shutdown",       [FAULT_ANSWER] = "answer",
+        [FAULT_READYZ] = "readyz",           [FAULT_REQUESTS] = "requests",
+        [FAULT_CERTIFICATE] = "certificate",
+    };
+    return names[fault];
+}
+
 const char *source_name(enum source source)
 {
     static const char *const names[SOURCE_COUNT] = {
@@ -171,9 +144,8 @@ const char *source_name(enum source source)
 const char *close_reason_name(enum close_reason close_reason)
 {
     static const char *const names[CLOSE_REASON_COUNT] = {
-        [CLOSE_DEAD] = "dead",
-        [CLOSE_DRAINED] = "drained",
-        [CLOSE_REBALANCED] = "rebalanced",
+        [CLOSE_DEAD] = "dead",       [CLOSE_DRAINED] = "drained",
+        [CLOSE_FAILING] = "failing", [CLOSE_REBALANCED] = "rebalanced",
         [CLOSE_LOST] = "lost",
     };
     return names[close_reason];

@@ -81,12 +81,12 @@ static unsigned find_misplaced(const struct pool *pool, usec now, struct pool_co
     return count;
 }
 
-/* A move must not land on a server that is about to be found dead. */
+/* A move must not go to a server that is about to be found bad. */
 static bool none_is_suspect(const struct pool *pool, usec now)
 {
     const struct server *server;
     POOL_FOREACH (server, pool)
-        if (server_is_usable(server) && health_is_suspect(server, now))
+        if (server_is_usable(server) && (health_is_doubtful(server, now) || server->health.slow))
             return false;
     return true;
 }
@@ -121,6 +121,9 @@ bool rebalance_next(struct pool *pool, struct pass *pass, struct action *action)
     usec next = misplaced > 1 ? pool->rebalance.due_at + pool->rebalance.gap
                               : now + period * REVIEW_PERCENT / 100;
     pool->rebalance.due_at = MAX(next, now + MAX(pool->rebalance.gap / 2 * (misplaced > 1), 1));
+    struct server *server;
+    POOL_FOREACH (server, pool)
+        server->avoid_until_turn = 0;
     pool->counts.closed[CLOSE_REBALANCED]++;
     *action = (struct action){.kind = ACTION_CLOSE,
                               .server = connection->server,

@@ -9,7 +9,8 @@
 /* Shared by all pools. */
 struct admission {
     unsigned clients, max_clients;
-    bool paused;          /* a listener has stopped for want of room */
+    bool paused; /* a listener has stopped for want of room */
+    usec held_until;
     struct timer *update; /* fired when there may be room again, or a removed pool is empty */
 };
 
@@ -23,6 +24,9 @@ struct pool_clients {
 };
 
 bool admission_has_room(struct pool_clients *clients);
+/* A dial lacks a descriptor. Accepts nothing until it has tried again, or new clients could take
+ * every descriptor that comes free. */
+void admission_hold(struct admission *admission);
 /* `change` is 1 or -1. A waiting client is one that has no server yet. */
 void admission_count(struct pool_clients *clients, int change);
 void admission_count_waiting(struct pool_clients *clients, int change);

@@ -2,84 +2,76 @@
 #include "os/clock.h"
 #include "os/log.h"
 #include "os/socket.h"
-#include "policy/health.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define AUDIT_INTERVAL (4 * SECOND)
-
-/* A connection is audited only while the kernel can't be left to watch it: when it is new, has
- * written to its server, or is half closed. A quiet one costs no wake-up. */
 struct connection {
     struct pool_connection pooled;
     struct relay relay;
     struct connections *set;
-    LIST_ENTRY(connection) audit_entry;
-    bool audited;
+    bool quiet;      /* nothing is being delivered, so it is audited half as often */
     bool kept_alive; /* set at the first audit, which most short connections never see */
 };
 
-static void start_audit(struct connection *connection, usec now)
-{
-    if (connection->audited)
-        return;
-    connection->audited = true;
-    LIST_INSERT_HEAD(&connection->set->audits, connection, audit_entry);
-    timer_expedite(&connection->set->audit_timer, now + AUDIT_INTERVAL);
-}
-
-static void stop_audit(struct connection *connection)
-{
-    if (connection->audited)
-        LIST_REMOVE(connection, audit_entry);
-    connection->audited = false;
-}
-
 static void connection_free(struct connection *connection)
 {
-    stop_audit(connection);
     pool_detach(&connection->pooled, clock_now());
     admission_count(connection->set->clients, -1);
     free(connection);
 }
 
-static void note_lost(struct connection *connection)
+static void log_lost(const struct server *server, unsigned count)
 {
-    log_warning("%s: closing a connection to %s: its packets go unanswered (it was open for %s)",
-                connection->set->clients->pool_name, server_label(connection->pooled.server).text,
-                duration_brief(clock_now() - connection->pooled.opened_at).text);
-    pool_lost(&connection->pooled);
+    log_warning("%s: closing %u connection%s to %s: its packets go unanswered", server->pool->name,
+                count, count == 1 ? "" : "s", server_label(server).text);
+}
+
+/* A short connection can't have stalled, which spares it the system call. */
+static void note_end(struct connection *connection)
+{
+    usec now = clock_now();
+    bool stalled = !connection->pooled.ended && now - connection->pooled.opened_at >= SECOND &&
+                   socket_delivery(connection->relay.channels[SIDE_SERVER]->fd).retries > 1;
+    connection_ended(&connection->pooled, stalled, now);
 }
 
 static void on_traffic(struct relay *relay, enum side from, size_t bytes)
 {
     struct connection *connection = CONTAINER_OF(relay, struct connection, relay);
-    usec now = clock_now();
-    if (from == SIDE_CLIENT || !bytes)
-        start_audit(connection, now);
-    if (bytes)
-        (from == SIDE_CLIENT ? health_sent : health_received)(&connection->pooled, bytes, now);
+    if (connection->quiet && (from == SIDE_CLIENT || !bytes)) {
+        connection->quiet = false;
+        timer_expedite(&connection->set->audit_timer, clock_now() + FLOW_AUDIT_INTERVAL);
+    }
+    if (!bytes)
+        note_end(connection);
+    else
+        (from == SIDE_CLIENT ? connection_sent : connection_received)(&connection->pooled, bytes,
+                                                                      clock_now());
 }
 
 static void on_ended(struct relay *relay, enum side side, int cause)
 {
     struct connection *connection = CONTAINER_OF(relay, struct connection, relay);
+    const struct server *server = connection->pooled.server;
     if (side == SIDE_SERVER &&
-        (cause == ETIMEDOUT || cause == EHOSTUNREACH || cause == ENETUNREACH))
-        note_lost(connection);
-    else if (cause)
-        log_debug("%s: a connection to %s ended at the %s: %s", connection->set->clients->pool_name,
-                  server_label(connection->pooled.server).text,
-                  side == SIDE_SERVER ? "server" : "client", strerror(cause));
+        (cause == ETIMEDOUT || cause == EHOSTUNREACH || cause == ENETUNREACH)) {
+        log_lost(server, 1);
+        connection_lost(&connection->pooled, clock_now());
+    } else if (cause) {
+        log_debug("%s: a connection to %s ended at the %s: %s", server->pool->name,
+                  server_label(server).text, side == SIDE_SERVER ? "server" : "client",
+                  strerror(cause));
+        connection_ended(&connection->pooled, connection->pooled.stalled_at, clock_now());
+    }
     connection_free(connection);
 }
 
 const struct relay_handlers connection_relay_handlers = {.traffic = on_traffic, .ended = on_ended};
 
 void connection_open(struct connections *set, struct server *server, struct relay_side sides[2],
-                     size_t sent)
+                     size_t sent, bool in_handshake)
 {
     struct connection *connection = malloc(sizeof *connection);
     if (!connection) {
@@ -92,8 +84,10 @@ void connection_open(struct connections *set, struct server *server, struct rela
     admission_count(set->clients, 1);
     pool_attach(&connection->pooled, server, now);
     if (sent)
-        health_sent(&connection->pooled, sent, now);
-    start_audit(connection, now);
+        connection_sent(&connection->pooled, sent, now);
+    if (in_handshake)
+        connection_in_handshake(&connection->pooled);
+    timer_expedite(&set->audit_timer, now + FLOW_AUDIT_INTERVAL);
     relay_start(&connection->relay, set->relays, sides);
 }
 
@@ -111,39 +105,53 @@ void connection_export(struct pool_connection *pooled, struct relay_side sides[2
     connection_free(connection);
 }
 
-static void audit(struct connection *connection)
+/* Returns whether it was closed as lost. */
+static bool audit(struct connection *connection, usec now)
 {
     struct relay *relay = &connection->relay;
     int fd = relay->channels[SIDE_SERVER]->fd;
     if (!connection->kept_alive)
-        socket_keep_alive(fd);
+        socket_keep_alive(fd, false);
     connection->kept_alive = true;
 
-    enum delivery delivery = socket_delivery(fd);
-    if (delivery == DELIVERY_LOST)
-        note_lost(connection);
-    if (delivery == DELIVERY_LOST || relay_ended_side_failed(relay))
+    struct delivery delivery = socket_delivery(fd);
+    connection->quiet = !delivery.pending && !delivery.retries && !relay_is_half_closed(relay);
+    bool lost = connection_audit(&connection->pooled,
+                                 &(struct flow_sample){delivery.acked, delivery.retries}, now);
+    if (lost || relay_ended_side_failed(relay))
         connection_reset(&connection->pooled);
-    else if (delivery == DELIVERY_DONE && !relay_is_half_closed(relay) &&
-             !relay->flows[SIDE_CLIENT].blocked)
-        stop_audit(connection);
+    else if (!connection->quiet)
+        timer_expedite(&connection->set->audit_timer, now + FLOW_AUDIT_INTERVAL);
+    return lost;
 }
 
-/* Finds flows that were lost while their server stayed healthy. */
 static void audit_all(void *owner)
 {
     struct connections *set = owner;
-    for (struct connection *each = LIST_FIRST(&set->audits), *next; each; each = next) {
-        next = LIST_NEXT(each, audit_entry);
-        audit(each);
+    struct server *server;
+    usec now = clock_now();
+    bool quiet_too = now >= set->quiet_audit_at;
+    if (quiet_too)
+        set->quiet_audit_at = now + 2 * FLOW_AUDIT_INTERVAL;
+    POOL_FOREACH (server, set->pool) {
+        unsigned lost = 0;
+        for (struct pool_connection *each = TAILQ_FIRST(&server->connections), *next; each;
+             each = next) {
+            struct connection *connection = CONTAINER_OF(each, struct connection, pooled);
+            next = TAILQ_NEXT(each, entry);
+            if (!connection->quiet || quiet_too)
+                lost += audit(connection, now);
+        }
+        if (lost)
+            log_lost(server, lost);
+        if (server->connection_count)
+            timer_expedite(&set->audit_timer, set->quiet_audit_at);
     }
-    if (!LIST_EMPTY(&set->audits))
-        timer_set(&set->audit_timer, clock_now() + AUDIT_INTERVAL);
 }
 
-void connections_init(struct connections *set, struct loop *loop, struct relay_hub *relays,
-                      struct pool_clients *clients)
+void connections_init(struct connections *set, struct loop *loop, struct pool *pool,
+                      struct relay_hub *relays, struct pool_clients *clients)
 {
-    *set = (struct connections){.relays = relays, .clients = clients};
+    *set = (struct connections){.relays = relays, .clients = clients, .pool = pool};
     timer_init(&set->audit_timer, loop, audit_all, set);
 }

@@ -3,7 +3,7 @@
 #define APILB_PROXY_CONNECTION_H
 
 #include "net/relay.h"
-#include "policy/pool.h"
+#include "policy/connection.h"
 #include "proxy/admission.h"
 
 extern const struct relay_handlers connection_relay_handlers;
@@ -12,17 +12,19 @@ extern const struct relay_handlers connection_relay_handlers;
 struct connections {
     struct relay_hub *relays;
     struct pool_clients *clients;
-    LIST_HEAD(, connection) audits;
+    struct pool *pool;
     struct timer audit_timer;
+    usec quiet_audit_at;
 };
 
-void connections_init(struct connections *set, struct loop *loop, struct relay_hub *relays,
-                      struct pool_clients *clients);
+void connections_init(struct connections *set, struct loop *loop, struct pool *pool,
+                      struct relay_hub *relays, struct pool_clients *clients);
 
 /* Takes over both sides, and resets them if there is no memory. `sent` bytes have come from the
- * client already. */
+ * client already; `in_handshake` says that they were a ClientHello, which the server has answered.
+ */
 void connection_open(struct connections *set, struct server *server, struct relay_side sides[2],
-                     size_t sent);
+                     size_t sent, bool in_handshake);
 /* Each of these two frees the connection. */
 void connection_reset(struct pool_connection *pooled);
 void connection_export(struct pool_connection *pooled, struct relay_side sides[2]);

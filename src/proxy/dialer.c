@@ -4,6 +4,7 @@
 #include "os/log.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define TLS_ALERT 21
@@ -60,12 +61,14 @@ static void win(struct dialer *dialer, size_t index)
     struct server *server = dialer->dial.attempts[index].server;
     struct attempt_socket *socket = &dialer->sockets[index];
     struct relay_side sides[2] = {[SIDE_SERVER].channel = socket->connector.channel};
+    bool in_handshake = dialer->dial.first_bytes == FIRST_BYTES_HELLO &&
+                        dialer->dial.attempts[index].phase != ATTEMPT_CONNECTED;
     size_t kept = dialer->client.unsent.length;
     if (socket->sent)
         buffer_drop(&dialer->client.unsent, socket->sent);
     socket->connector.channel = NULL;
     dialer_export(dialer, &sides[SIDE_CLIENT]);
-    connection_open(set->connections, server, sides, kept);
+    connection_open(set->connections, server, sides, kept, in_handshake);
 }
 
 static void fail_attempt(struct dialer *dialer, size_t index, const struct failure *failure)
@@ -74,6 +77,8 @@ static void fail_attempt(struct dialer *dialer, size_t index, const struct failu
     if (failure->kind == FAILURE_LOCAL && log_may_repeat(&set->quiet_until))
         log_warning("%s: can't dial, through no fault of a server: %s", set->pool->name,
                     failure->error.text);
+    if (failure->cause == EMFILE || failure->cause == ENFILE)
+        admission_hold(set->connections->clients->admission);
     log_debug("%s: a dial to %s failed: %s", set->pool->name,
               server_label(dialer->dial.attempts[index].server).text, failure->error.text);
     routes_note_failure(set->routes, failure);
@@ -115,9 +120,19 @@ static void start_attempt(struct dialer *dialer, size_t index)
                   &failure);
 }
 
+/* These lines are limited, so that they can't use up the log's rate limit. */
+static void log_failed_client(struct dialers *set)
+{
+    if (log_may_repeat(&set->failures_quiet_until))
+        log_warning("%s: turning a client away: no server took it within %s (%" PRIu64
+                    " so far; logged once a minute)",
+                    set->pool->name, duration_format(set->pool->rules->connect_timeout).text,
+                    set->pool->counts.failed_clients);
+}
+
 static bool take_steps(struct dialer *dialer)
 {
-    const struct pool *pool = dialer->set->pool;
+
     for (;;) {
         size_t index;
         switch (dial_next(&dialer->dial, clock_now(), &index)) {
@@ -133,8 +148,7 @@ static bool take_steps(struct dialer *dialer)
             win(dialer, index);
             return false;
         case DIAL_GIVE_UP:
-            log_warning("%s: turning a client away: no server took it within %s", pool->name,
-                        duration_format(pool->rules->connect_timeout).text);
+            log_failed_client(dialer->set);
             dialer_reset(dialer);
             return false;
         }

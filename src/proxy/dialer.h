@@ -12,7 +12,7 @@ struct dialers {
     struct pool *pool;
     struct connections *connections; /* where a client goes once it has a server */
     LIST_HEAD(, dialer) all;
-    usec quiet_until; /* about local errors */
+    usec quiet_until, failures_quiet_until; /* about local errors, and failed clients */
 };
 
 /* Takes over an accepted client. */

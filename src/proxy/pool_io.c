@@ -8,12 +8,17 @@
 
 static void log_health(const struct action *action)
 {
-    const struct health *health = &action->server->health;
-    bool bad = !health->usable && health->state != STATE_UNKNOWN;
-    log_line(bad ? LOG_WARNING : LOG_INFO, "%s: %s is %s: %s (was %s for %s)",
-             action->server->pool->name, server_label(action->server).text,
-             state_name(health->state), health->reason, state_name(action->was),
-             duration_brief(action->lasted).text);
+    const struct server *server = action->server;
+    const struct health *health = &server->health;
+    if (action->silences)
+        log_info(
+            "%s: %s is %s: %s (it was silent %u more time%s, and has now answered for a minute)",
+            server->pool->name, server_label(server).text, state_name(health->state),
+            health->reason, action->silences, action->silences == 1 ? "" : "s");
+    else
+        log_line(health->fault ? LOG_WARNING : LOG_INFO, "%s: %s is %s: %s (was %s for %s)",
+                 server->pool->name, server_label(server).text, state_name(health->state),
+                 health->reason, state_name(action->was), duration_brief(action->lasted).text);
 }
 
 static void log_listing(const struct action *action)
@@ -51,12 +56,16 @@ static void close_connections(const struct action *action)
         return;
     }
     bool dead = action->close_reason == CLOSE_DEAD;
-    usec since = dead ? server->health.silence.asked_at : server->health.since;
+    usec since = dead ? server->health.silence.asked_at
+                      : server->health.checks[server->closing.check].failing_since;
     log_warning(
         "%s: closing %u connection%s to %s: it has been %s for %s, and another server is usable",
         action->server->pool->name, server->connection_count,
         server->connection_count == 1 ? "" : "s", server_label(server).text,
-        dead ? "silent" : "unready", duration_brief(clock_now() - since).text);
+        dead                                    ? "silent"
+        : action->close_reason == CLOSE_FAILING ? "failing"
+                                                : "unready",
+        duration_brief(clock_now() - since).text);
     reset_connections(server);
 }
 
@@ -65,13 +74,16 @@ static void carry_out(struct pool_io *io, const struct action *action)
     switch (action->kind) {
     case ACTION_PROBE:
     case ACTION_PING:
+    case ACTION_RECHECK:
         prober_ask(&io->probers, action);
         break;
     case ACTION_CLOSE:
         close_connections(action);
         break;
-    case ACTION_CHANGED:
+    case ACTION_LOG:
         log_health(action);
+        break;
+    case ACTION_CHANGED:
 
         dialer_wake_all(&io->dialers);
         timer_expedite(io->clients.admission->update, 0);
@@ -107,7 +119,7 @@ struct pool_io *pool_io_new(struct pool *pool, const struct upstream *upstream,
                                        .pool = pool,
                                        .connections = &io->connections},
                            .probers = {.upstream = upstream}};
-    connections_init(&io->connections, upstream->loop, relays, &io->clients);
+    connections_init(&io->connections, upstream->loop, pool, relays, &io->clients);
     tracking_timer_start(&io->timer, upstream->loop, &pool->deadline, on_deadline, io);
     return io;
 }

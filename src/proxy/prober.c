@@ -3,16 +3,18 @@
 #include "os/log.h"
 #include "policy/health.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-#define SLOTS 2
+#define SLOTS 3
 
 /* One HTTP connection, and the request on it. */
 struct slot {
     struct prober *prober;
     struct http_client *client;
     enum action_kind kind;
-    bool busy, identified;
+    enum check check;
+    bool busy, identified, sent_seed_name;
     bool stale; /* its connection must not be used again */
 };
 
@@ -22,47 +24,73 @@ struct prober {
     struct slot slots[SLOTS];
 };
 
-static void report(struct probers *set, struct server *server, enum action_kind kind,
-                   const struct answer *answer)
+/* Returns as health_rechecked(). */
+static bool report(struct probers *set, struct server *server, enum action_kind kind,
+                   enum check check, const struct answer *answer)
 {
     if (answer->verdict == VERDICT_LOCAL_ERROR && log_may_repeat(&set->quiet_until))
         log_warning("%s: can't dial, through no fault of a server: %s", server->pool->name,
                     answer->reason);
+    if (kind == ACTION_RECHECK)
+        return health_rechecked(server, check, answer, clock_now());
     (kind == ACTION_PROBE ? health_probed : health_pinged)(server, answer, clock_now());
+    return false;
+}
+
+static void close_slot(struct slot *slot)
+{
+    http_client_close(slot->client);
+    slot->busy = slot->stale = false;
 }
 
 static void on_done(const struct http_result *result, void *owner)
 {
     struct slot *slot = owner;
-    struct probers *set = slot->prober->set;
+    struct prober *prober = slot->prober;
     struct error reason;
     struct answer answer = {.status = result->reply.status,
                             .identified = slot->identified,
+                            .sent_seed_name = slot->sent_seed_name,
+                            .lacks_address = result->lacks_address,
                             .latency = result->latency,
                             .round_trip = result->round_trip};
     slot->busy = false;
-    answer_judge(&answer, &set->config->probe, &result->failure, result->reply.body.data, &reason);
-    routes_note_failure(set->upstream->routes, &result->failure);
-    report(set, slot->prober->server, slot->kind, &answer);
+    answer_judge(&answer, slot->check, &prober->set->config->probe, &result->failure,
+                 result->reply.body.data, &reason);
+    routes_note_failure(prober->set->upstream->routes, &result->failure);
+    if (!report(prober->set, prober->server, slot->kind, slot->check, &answer))
+        return;
+    for (struct slot *other = prober->slots; other < prober->slots + SLOTS; other++)
+        if (other != slot)
+            close_slot(other);
 }
 
 static void on_connected(void *owner)
 {
     const struct slot *slot = owner;
     if (slot->kind == ACTION_PROBE)
-        health_accepted(slot->prober->server);
+        health_accepted(slot->prober->server, clock_now());
 }
 
+static void on_sent(void *owner)
+{
+    const struct slot *slot = owner;
+    if (slot->kind == ACTION_PROBE)
+        health_probe_sent(slot->prober->server, clock_now());
+}
+
+/* A recheck must be answered in full: a server whose handlers hang still makes handshakes. */
 static void on_heard(void *owner)
 {
     const struct slot *slot = owner;
-    health_heard(slot->prober->server, clock_now());
+    if (slot->kind != ACTION_RECHECK)
+        health_heard(slot->prober->server, clock_now());
 }
 
 static struct prober *prober_new(struct probers *set, struct server *server)
 {
     static const struct http_handlers handlers = {
-        .connected = on_connected, .heard = on_heard, .done = on_done};
+        .connected = on_connected, .sent = on_sent, .heard = on_heard, .done = on_done};
     struct prober *prober = server->owner = calloc(1, sizeof *prober);
     if (!prober)
         return NULL;
@@ -87,22 +115,30 @@ void prober_free(struct server *server)
     server->owner = NULL;
 }
 
-/* Abandons any request of the same kind. Returns a free slot, with an open connection if possible.
- */
-static struct slot *take_slot(struct prober *prober, const struct action *action)
+/* A kept connection of the right kind is best. Next is none, so that a connection of the other kind
+ * stays open. A recheck needs a new one. */
+static int slot_merit(const struct slot *slot, const struct action *action, bool identified)
+{
+    if (!http_client_is_open(slot->client))
+        return 1;
+    return action->kind != ACTION_RECHECK && slot->identified == identified ? 2 : 0;
+}
+
+/* Abandons any request of the same kind, and returns a free slot. */
+static struct slot *take_slot(struct prober *prober, const struct action *action, bool identified)
 {
     struct slot *best = NULL;
     for (struct slot *slot = prober->slots; slot < prober->slots + SLOTS; slot++) {
-        bool abandoned = slot->busy && slot->kind == action->kind;
-        slot->stale |= action->reconnect || abandoned;
-        if (slot->busy && !abandoned)
-            continue;
-        if (slot->stale)
-            http_client_close(slot->client);
-        slot->busy = slot->stale = false;
-        if (!best || (!http_client_is_open(best->client) && http_client_is_open(slot->client)))
+        slot->stale |= action->reconnect;
+        if (slot->busy ? slot->kind == action->kind : slot->stale)
+            close_slot(slot);
+        if (!slot->busy &&
+            (!best || slot_merit(slot, action, identified) > slot_merit(best, action, identified)))
             best = slot;
     }
+    assert(best);
+    if (action->kind == ACTION_RECHECK)
+        close_slot(best);
     return best;
 }
 
@@ -110,15 +146,17 @@ void prober_ask(struct probers *set, const struct action *action)
 {
     struct prober *prober = action->server->owner;
     if (!prober && !(prober = prober_new(set, action->server))) {
-        report(set, action->server, action->kind,
+        report(set, action->server, action->kind, action->check,
                &(struct answer){.verdict = VERDICT_LOCAL_ERROR, .reason = "out of memory"});
         return;
     }
     struct request request;
-    struct slot *slot = take_slot(prober, action);
     request_prepare_probe(&request, set->upstream, set->config, action);
+    struct slot *slot = take_slot(prober, action, request.http.peer.identify);
     slot->busy = true;
     slot->kind = action->kind;
+    slot->check = action->check;
+    slot->sent_seed_name = request.sends_seed_name;
     slot->identified = request.http.peer.identify;
     http_client_get(slot->client, &request.http);
 }

@@ -1,5 +1,5 @@
-/* Sends probes and pings, and reports their answers to the policy. Each server has one kept-alive
- * connection, and a second only while the first is busy. */
+/* Sends probes, pings and rechecks, and reports their answers to the policy. Each server has one
+ * kept-alive connection, and others only while that is busy. */
 #ifndef APILB_PROXY_PROBER_H
 #define APILB_PROXY_PROBER_H
 
@@ -12,8 +12,8 @@ struct probers {
     usec quiet_until; /* about local errors */
 };
 
-/* Carries out an ACTION_PROBE or ACTION_PING. A server's prober is made on first use, and is its
- * `owner`. */
+/* Carries out an ACTION_PROBE, ACTION_PING or ACTION_RECHECK. A server's prober is made on first
+ * use, and is its `owner`. */
 void prober_ask(struct probers *set, const struct action *action);
 void prober_free(struct server *server);
 

@@ -9,7 +9,7 @@
 #define MAX_CHECKS 16 /* at once; further candidates take turns */
 #define BODY_LIMIT ((size_t)64 * 1024)
 
-struct check {
+struct verification {
     struct candidates *candidates;
     struct http_client *client; /* NULL unless a request is in flight */
     struct address address;
@@ -22,7 +22,7 @@ struct candidates {
     candidate_handler *verified;
     void *owner;
     struct address_set set;
-    struct check checks[MAX_CHECKS];
+    struct verification checks[MAX_CHECKS];
     size_t next;
     unsigned rounds;
     uint64_t random;
@@ -30,7 +30,7 @@ struct candidates {
     struct timer timer;
 };
 
-static void end_check(struct check *check)
+static void end_check(struct verification *check)
 {
     http_client_free(check->client);
     check->client = NULL;
@@ -39,7 +39,7 @@ static void end_check(struct check *check)
 /* Any reply will do, since the request is sent only to a verified server. */
 static void on_done(const struct http_result *result, void *owner)
 {
-    struct check *check = owner;
+    struct verification *check = owner;
     struct candidates *candidates = check->candidates;
     struct address_set *set = &candidates->set;
     end_check(check);
@@ -51,12 +51,12 @@ static void on_done(const struct http_result *result, void *owner)
     }
 }
 
-static void start_check(struct candidates *candidates, struct check *check, size_t index)
+static void start_check(struct candidates *candidates, struct verification *check, size_t index)
 {
     static const struct http_handlers handlers = {.done = on_done};
     struct server server = {.pool = candidates->pool, .address = candidates->set.items[index]};
     struct request request;
-    *check = (struct check){.candidates = candidates, .address = server.address};
+    *check = (struct verification){.candidates = candidates, .address = server.address};
     if (!(check->client = http_client_new(candidates->upstream->loop, &handlers, check)))
         return;
     request_prepare(&request, candidates->upstream, candidates->config, &server, SCHEME_NODE);

@@ -174,13 +174,13 @@ static bool on_done(const struct http_reply *reply, const char *failure, void *o
     return result.valid || watched;
 }
 
-/* Reads give no resourceVersion. With 0, a server that has lost etcd would answer from its cache
- * for ever. */
 static void write_path(const struct cluster *cluster, usec watch_time, struct buffer *path)
 {
     const struct service_config *service = cluster->service;
+    bool cached = discovery_uses_cache(cluster->apiservers);
     if (cluster->discovery.step == STEP_ENDPOINTS) {
-        buffer_printf(path, "/api/v1/namespaces/default/endpoints/kubernetes");
+        buffer_printf(path, "/api/v1/namespaces/default/endpoints/kubernetes%s",
+                      cached ? "?resourceVersion=0" : "");
         return;
     }
     buffer_printf(path, "/apis/discovery.k8s.io/v1/namespaces/%s/endpointslices?%s%%3D%s",
@@ -192,6 +192,8 @@ static void write_path(const struct cluster *cluster, usec watch_time, struct bu
         buffer_printf(path,
                       "&watch=true&allowWatchBookmarks=true&resourceVersion=%s&timeoutSeconds=%d",
                       slices_version(cluster->slices), (int)(watch_time / SECOND));
+    else if (cached)
+        buffer_printf(path, "&resourceVersion=0");
 }
 
 static void on_timer(void *owner)
@@ -211,7 +213,7 @@ static void on_timer(void *owner)
     buffer_clear(&path);
 
     if (start == API_NO_SERVER)
-        set_error(cluster, discovery->mode == DISCOVERY_WAITING ? LOG_DEBUG : LOG_WARNING, 0,
+        set_error(cluster, discovery->mode == DISCOVERY_WAITING ? LOG_DEBUG : LOG_INFO, 0,
                   "there is no server to ask");
     if (start != API_STARTED)
         discovery_not_sent(discovery, start == API_NO_SERVER, clock_now());

@@ -4,6 +4,7 @@
 #include "policy/health.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct api {
     const struct upstream *upstream;
@@ -14,6 +15,7 @@ struct api {
     struct http_client *client;
     struct api_server server;
     const char *what; /* NULL while no request is in flight */
+    bool reads_etcd;
 };
 
 static void on_heard(void *owner)
@@ -46,6 +48,9 @@ static void on_done(const struct http_result *result, void *owner)
                   status == 403   ? ", forbidden"
                   : status == 429 ? ", too many requests"
                                   : "");
+    struct server *server = api_server_find(&api->server, api->apiservers);
+    if (server && status == 200 && api->reads_etcd)
+        health_polled(server, result->latency, clock_now());
     api->what = NULL;
     bool valid = api->handlers->done(reply, status == 200 ? NULL : error.text, api->owner);
     api_server_replied(&api->server, status, valid && status == 200);
@@ -106,6 +111,7 @@ enum api_start api_get(struct api *api, const char *what, const struct buffer *p
     request.http.stream = stream_for > 0;
     request.http.timeout = stream_for + REQUEST_TIMEOUT;
     api->what = what;
+    api->reads_etcd = !strstr(path->data, "resourceVersion=");
     http_client_get(api->client, &request.http);
     return API_STARTED;
 }

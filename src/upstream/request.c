@@ -3,27 +3,57 @@
 
 #include <string.h>
 
+/* Every node may read this, and without a resourceVersion the answer comes from etcd. */
+#define READ_PATH "/api/v1/namespaces/default/services/kubernetes"
 #define PROBE_BODY_LIMIT ((size_t)64 * 1024)
 
+/* A final dot belongs in a DNS query alone: Go refuses it in SNI, and no certificate holds it. */
+static const char *without_final_dot(struct host_text *out, const char *name)
+{
+    size_t length = strlen(name);
+    text_copy(out->text, MIN(length + (!length || name[length - 1] != '.'), sizeof out->text),
+              name);
+    return out->text;
+}
+
+struct host_text request_client_name(const struct upstream *upstream,
+                                     const struct pool_config *pool)
+{
+    const struct kubeconfig *kubeconfig = upstream->credentials->kubeconfig;
+    struct host host = {.address = *pool->listen};
+    struct host_text name;
+    if (address_is_wildcard(&host.address))
+        host.address = address_loopback(host.address.family, 0);
+    if (kubeconfig && kubeconfig->has_server &&
+        routes_host_is_own(upstream->routes, &kubeconfig->server))
+        host = kubeconfig->server;
+    const char *given =
+        kubeconfig && kubeconfig->tls_server_name ? kubeconfig->tls_server_name : host.name;
+    without_final_dot(&name, given[0] ? given : address_format_ip(&host.address).text);
+    return name;
+}
+
 /* With no name configured, accept any name that only this cluster's apiservers would hold.
- * kubeadm's and
- * k3s's certificates hold "kubernetes"; a hosted one may hold just its public name. */
+ * kubeadm's and k3s's certificates hold "kubernetes"; a hosted one may hold just its public name.
+ */
 static void name_peer(struct request *request, const struct kubeconfig *kubeconfig,
-                      const char *given, const char *seed)
+                      const char *given, bool omit_sni)
 {
     struct tls_peer *peer = &request->http.peer;
     if (given) {
         peer->sni = peer->names[0] = given;
         return;
     }
-    peer->sni = seed[0] ? seed : NULL;
-    peer->names[0] = seed;
+    request->sends_seed_name = request->seed.text[0] && !omit_sni;
+    peer->sni = request->sends_seed_name ? request->seed.text : NULL;
+    peer->names[0] = request->seed.text;
     peer->names[1] = request->ip.text;
     peer->names[2] = "kubernetes";
     peer->names[3] = "kubernetes.default";
     peer->names[4] = "kubernetes.default.svc";
+    peer->names[5] = peer->client_name;
     if (kubeconfig && strcmp(kubeconfig->server.name, "localhost") != 0)
-        peer->names[5] = kubeconfig->server.name;
+        peer->names[6] = without_final_dot(&request->kubeconfig_name, kubeconfig->server.name);
 }
 
 static void prepare(struct request *request, const struct upstream *upstream,
@@ -35,6 +65,7 @@ static void prepare(struct request *request, const struct upstream *upstream,
     const struct credentials *credentials = upstream->credentials;
     const struct kubeconfig *kubeconfig = credentials->kubeconfig;
     *request = (struct request){.http.route = routes_find(upstream->routes, name, address, port)};
+    name = without_final_dot(&request->seed, name);
     if (address->family != AF_UNSPEC)
         request->ip = address_format_ip(address);
 
@@ -43,7 +74,12 @@ static void prepare(struct request *request, const struct upstream *upstream,
         const char *given = pool->tls_server_name;
         if (!given && kubeconfig && scheme != SCHEME_TLS)
             given = kubeconfig->tls_server_name;
-        name_peer(request, kubeconfig, given, name);
+        if (scheme != SCHEME_TLS) {
+            request->client_name = request_client_name(upstream, pool);
+            peer->client_name = request->client_name.text;
+        }
+        name_peer(request, kubeconfig, given, server->health.probing.omit_sni);
+        peer->address = request->ip;
         request->http.tls = credentials->tls;
         peer->verify = scheme != SCHEME_TLS && tls_has_authorities(credentials->tls);
         peer->identify = scheme == SCHEME_NODE && credentials_are_complete(credentials);
@@ -78,8 +114,12 @@ void request_prepare_probe(struct request *request, const struct upstream *upstr
         scheme = SCHEME_TLS;
     prepare(request, upstream, pool, server, probe->port ? probe->port : server->address.port,
             scheme);
+    request->http.peer.lenient = action->unverified;
     request->http.path = probe->path;
+    /* Priority and fairness never queues /livez or /readyz. */
     if (probe->kind == PROBE_READYZ)
-        request->http.path = action->kind == ACTION_PING ? "/version" : "/readyz";
+        request->http.path = action->kind == ACTION_PING   ? "/livez?exclude=etcd"
+                             : action->check == CHECK_READ ? READ_PATH
+                                                           : "/readyz";
     request->http.body_limit = PROBE_BODY_LIMIT;
 }

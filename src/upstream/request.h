@@ -18,7 +18,8 @@ struct upstream {
 /* A request, with room for the text that it points to. Don't copy it. */
 struct request {
     struct http_request http;
-    struct host_text host;
+    bool sends_seed_name; /* as SNI */
+    struct host_text host, seed, client_name, kubeconfig_name;
     struct address_text ip;
 };
 
@@ -33,7 +34,10 @@ enum scheme {
 void request_prepare(struct request *request, const struct upstream *upstream,
                      const struct pool_config *pool, const struct server *server,
                      enum scheme scheme);
-/* The request for an ACTION_PROBE or ACTION_PING. */
+/* The name or IP that the pool's clients verify: kubelet's, as far as its kubeconfig shows. */
+struct host_text request_client_name(const struct upstream *upstream,
+                                     const struct pool_config *pool);
+/* The request for a probe, a ping or a recheck. */
 void request_prepare_probe(struct request *request, const struct upstream *upstream,
                            const struct pool_config *pool, const struct action *action);
 

@@ -5,13 +5,14 @@
 #include <stdlib.h>
 
 #define ETCD_TIMEOUT (4 * SECOND)
+#define REQUEST_DEADLINE MINUTE
 #define CONGESTED (100 * MILLISECOND)
 
 /* CPU time, as measured on kube-apiserver 1.34. A relist is taken to be five reads of etcd. */
 static const usec costs[] = {
-    [MESSAGE_HELLO] = 5400,   [MESSAGE_READYZ] = 720, [MESSAGE_VERSION] = 490,
-    [MESSAGE_LIST] = 490,     [MESSAGE_POLL] = 710,   [MESSAGE_RELIST] = 5 * 1460,
-    [MESSAGE_REQUEST] = 1460,
+    [MESSAGE_HELLO] = 5400, [MESSAGE_READYZ] = 720,      [MESSAGE_LIVEZ] = 490,
+    [MESSAGE_LIST] = 490,   [MESSAGE_POLL] = 1460,       [MESSAGE_CACHED_POLL] = 710,
+    [MESSAGE_READ] = 1460,  [MESSAGE_RELIST] = 5 * 1460, [MESSAGE_REQUEST] = 1460,
 };
 
 static usec duration_of(const struct event *job)
@@ -72,29 +73,59 @@ static void reply(const struct event *job)
         flow_reply(flow, MESSAGE_REPLY, job->status);
 }
 
-static void answer(struct apiserver *api, struct event job)
+/* Returns the status, or HANGS, and adds to *delay. */
+static unsigned handle(const struct apiserver *api, const struct flow *flow, enum message message,
+                       usec *delay)
 {
+    const struct condition *is = &api->is;
+    enum replica_fault replica = flow->bad_replica ? is->one_replica : REPLICA_GOOD;
+    bool no_etcd = world.etcd_stalled || is->no_etcd || replica == REPLICA_NO_ETCD;
+    if (is->stuck)
+        return HANGS;
+    if (is->unauthorized || is->forbids_all)
+        return is->unauthorized ? 401 : 403;
+    if (is->requests == 401 && flow->identified)
+        return 401;
+    if (message == MESSAGE_LIVEZ || message == MESSAGE_CACHED_POLL)
+        return 200;
+    if ((message == MESSAGE_POLL || message == MESSAGE_LIST) && is->poll_status)
+        return is->poll_status;
+    if (message == MESSAGE_LIST)
+        return 403;
+    *delay += world.etcd_delay ? world_draw(0, world.etcd_delay) : 0;
+    if (message != MESSAGE_READYZ)
+        return no_etcd ? HANGS : is->requests ? is->requests : 200;
+    *delay += no_etcd ? ETCD_TIMEOUT : 0;
+    if (no_etcd || is->fails_check)
+        return 500;
+    return is->phase != PHASE_SERVING || replica == REPLICA_STOPPING ? STATUS_SHUTDOWN : 200;
+}
+
+/* What waits for etcd is answered soon after etcd returns. */
+static void respond(const struct event *event)
+{
+    struct event job = *event;
     struct flow *flow = job.subject;
     if (flow->epoch != job.epoch)
         return;
-    if (job.message == MESSAGE_HELLO) {
-        flow_reply(flow, MESSAGE_GREETED, 0);
-        return;
-    }
-    bool polls = job.message == MESSAGE_POLL || job.message == MESSAGE_LIST;
-    bool waits =
-        world.etcd_stalled && !api->is.unauthorized && job.message != MESSAGE_VERSION && !polls;
-    bool unready = job.message == MESSAGE_READYZ && api->is.phase != PHASE_SERVING;
-    job.status = api->is.unauthorized ? 401 : waits || unready ? 500 : 200;
-    if (job.message == MESSAGE_LIST && job.status == 200)
-        job.status = 403;
-    if (polls && api->is.poll_status)
-        job.status = (uint16_t)api->is.poll_status;
-    job.run = reply;
-    if (waits)
-        world_schedule(ETCD_TIMEOUT, job);
+    usec delay = flow->api->is.slow;
+    job.status = (uint16_t)handle(flow->api, flow, job.message, &delay);
+    if (job.status == HANGS && ++job.tries > REQUEST_DEADLINE / SECOND)
+        job.status = 504;
+    job.run = job.status == HANGS ? respond : reply;
+    if (job.status == HANGS || delay)
+        world_schedule(job.status == HANGS ? SECOND : delay, job);
     else
         reply(&job);
+}
+
+static void answer(struct event job)
+{
+    struct flow *flow = job.subject;
+    if (flow->epoch == job.epoch && job.message == MESSAGE_HELLO)
+        flow_reply(flow, MESSAGE_GREETED, 0);
+    else
+        respond(&job);
 }
 
 static void finish(const struct event *event)
@@ -110,7 +141,7 @@ static void finish(const struct event *event)
     api->job_count--;
     api->backlog -= duration_of(&job);
     if (job.subject)
-        answer(api, job);
+        answer(job);
     else
         api->flooding = false;
     flood(api);
@@ -126,7 +157,8 @@ void api_receive(struct flow *flow, enum message message)
         flow_reply(flow, refuses ? MESSAGE_REFUSED : MESSAGE_ACCEPTED, 0);
     } else if (flow->life != api->life) {
         flow_reply(flow, MESSAGE_RESET, 0);
-    } else if (message != MESSAGE_NOTE) {
+    } else if (message != MESSAGE_NOTE &&
+               !(flow->bad_replica && api->is.one_replica == REPLICA_FROZEN)) {
         world.tally.handshakes += message == MESSAGE_HELLO;
         enqueue(api,
                 (struct event){.subject = flow, .epoch = flow->epoch, .message = (uint8_t)message});
@@ -146,11 +178,16 @@ static void die(struct apiserver *api)
 
 void api_set(struct apiserver *api, struct condition condition)
 {
-    world_trace(NULL, "server %u: phase %d%s%s%s%s, cut %u%%, flood %s, delay %s", api->index,
+    world_trace(NULL, "server %u: phase %d%s%s%s%s%s, cut %u%%, flood %s, delay %s", api->index,
                 condition.phase, condition.frozen ? ", frozen" : "",
                 condition.unauthorized ? ", 401" : "", condition.untrusted ? ", untrusted" : "",
-                condition.delisted ? ", delisted" : "", condition.cut_percent,
-                duration_brief(condition.flood).text, duration_brief(condition.delay).text);
+                condition.delisted ? ", delisted" : "",
+                condition.no_etcd || condition.fails_check || condition.forbids_all ||
+                        condition.stuck || condition.requests
+                    ? ", failing"
+                    : "",
+                condition.cut_percent, duration_brief(condition.flood).text,
+                duration_brief(condition.delay).text);
     api->is = condition;
     api->changed_at = world.now;
     if (condition.phase == PHASE_DOWN)
@@ -185,6 +222,12 @@ void api_stall_etcd(bool stalled)
     world.etcd_stalled = stalled;
     EACH_API (api)
         api->changed_at = world.now;
+}
+
+bool api_fails_clients(const struct apiserver *api)
+{
+    return api->is.no_etcd || api->is.fails_check || api->is.forbids_all || api->is.stuck ||
+           api->is.requests || api->is.unauthorized;
 }
 
 struct address api_address(const struct apiserver *api)

@@ -35,6 +35,8 @@ static void carry_out(const struct action *action)
         health_probed(action->server, &bare.answers[letter], bare.now);
     if (action->kind == ACTION_PING && !bare.deaf[letter])
         health_pinged(action->server, &bare.answers[letter], bare.now);
+    if (action->kind == ACTION_RECHECK && !bare.deaf[letter] && !bare.stuck[letter])
+        health_rechecked(action->server, action->check, &bare.answers[letter], bare.now);
     if (action->kind != ACTION_CLOSE)
         return;
     for (struct pool_connection *link = bare.links; link < bare.links + COUNT(bare.links); link++)
@@ -67,6 +69,8 @@ void bare_list(enum source source, const char *letters)
 void bare_turn(char letter, enum verdict verdict)
 {
     bare.answers[(size_t)letter].verdict = verdict;
+    bare.answers[(size_t)letter].certificate =
+        verdict == VERDICT_UNTRUSTED ? CERTIFICATE_ISSUER : CERTIFICATE_VALID;
     health_ask_again(bare_server(letter), bare.now);
     bare_run(250 * MILLISECOND);
 }
@@ -85,6 +89,12 @@ static struct pool_connection *connect_one(void)
     return link;
 }
 
+static void leave(struct pool_connection *link)
+{
+    connection_ended(link, false, bare.now);
+    pool_detach(link, bare.now);
+}
+
 static const char *connect_many(unsigned count, bool hold)
 {
     static char letters[1024];
@@ -92,7 +102,7 @@ static const char *connect_many(unsigned count, bool hold)
         struct pool_connection *link = connect_one();
         letters[i] = bare_letter(link->server);
         if (!hold)
-            pool_detach(link, bare.now);
+            leave(link);
     }
     letters[count] = '\0';
     return letters;

@@ -11,7 +11,11 @@ void channel_close(struct channel *channel)
 
 static void finish(struct channel *channel, enum failure_kind failure, unsigned status)
 {
-    struct answer answer = {.status = (int)status, .identified = channel->identified};
+    struct answer answer = {.status = (int)status,
+                            .identified = channel->identified,
+                            .certificate = channel->secured || failure == FAILURE_UNTRUSTED
+                                               ? channel->certificate
+                                               : CERTIFICATE_VALID};
     channel->busy = false;
     channel->used_at = world.now;
     if (failure == FAILURE_NONE) {
@@ -23,26 +27,38 @@ static void finish(struct channel *channel, enum failure_kind failure, unsigned 
         channel_close(channel);
 }
 
+static void send_request(struct channel *channel)
+{
+    if (channel != &channel->flow.node->polling && channel->kind == ACTION_PROBE)
+        health_probe_sent(node_peer(&channel->flow)->server, world.now);
+    flow_send(&channel->flow, channel->question);
+}
+
 static void receive(struct flow *flow, enum message message, unsigned status)
 {
     struct channel *channel = flow->owner;
     struct apiserver *api = flow->api;
     struct server *server = node_peer(flow)->server;
-    if (channel->busy && (message == MESSAGE_GREETED || message == MESSAGE_REPLY))
+    if (channel->busy && channel->kind != ACTION_RECHECK &&
+        (message == MESSAGE_GREETED || message == MESSAGE_REPLY))
         health_heard(server, world.now);
+    if (message == MESSAGE_GREETED)
+        channel->certificate = api->is.untrusted    ? CERTIFICATE_ISSUER
+                               : api->is.lacks_name ? CERTIFICATE_CLIENT_NAME
+                                                    : CERTIFICATE_VALID;
     if (!channel->busy) {
         channel_close(channel);
     } else if (message == MESSAGE_ACCEPTED) {
-        channel->round_trip = world.now - channel->asked_at;
-        if (channel->question == MESSAGE_READYZ)
-            health_accepted(server);
+        channel->round_trip = network_round_trip(api);
+        if (channel != &flow->node->polling && channel->kind == ACTION_PROBE)
+            health_accepted(server, world.now);
         flow_send(flow, MESSAGE_HELLO);
-    } else if (message == MESSAGE_GREETED && api->is.untrusted) {
+    } else if (message == MESSAGE_GREETED && api->is.untrusted && !channel->lenient) {
         finish(channel, FAILURE_UNTRUSTED, 0);
     } else if (message == MESSAGE_GREETED) {
         channel->secured = true;
         channel->asked_at = world.now;
-        flow_send(flow, channel->question);
+        send_request(channel);
     } else if (message == MESSAGE_REPLY) {
         finish(channel, FAILURE_NONE, status);
     } else if (message == MESSAGE_RESET && channel->reused) {
@@ -67,7 +83,7 @@ void channel_ask(struct channel *channel, struct node *node, struct apiserver *a
     channel->flow.receive = receive;
     channel->flow.owner = channel;
     if (channel->secured)
-        flow_send(&channel->flow, question);
+        send_request(channel);
     else
         flow_open(&channel->flow, node, api);
 }

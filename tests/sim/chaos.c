@@ -20,7 +20,7 @@ static void heal(struct apiserver *api)
 static void hurt(struct apiserver *api)
 {
     struct condition condition = {.delisted = one_in(4)};
-    switch (world_draw(0, 8)) {
+    switch (world_draw(0, 13)) {
     case 0:
         condition.phase = PHASE_DOWN;
         break;
@@ -42,6 +42,22 @@ static void hurt(struct apiserver *api)
         break;
     case 7:
         condition.unauthorized = true;
+        break;
+    case 8:
+        condition.no_etcd = true;
+        break;
+    case 9:
+        condition.requests = one_in(2) ? HANGS : one_in(2) ? 401 : 504;
+        break;
+    case 10:
+        condition.forbids_all = one_in(2);
+        condition.fails_check = !condition.forbids_all;
+        break;
+    case 11:
+        condition.slow = world_draw(100 * MILLISECOND, SECOND);
+        break;
+    case 12:
+        condition.stuck = true;
         break;
     default:
         condition.untrusted = true;

@@ -6,6 +6,10 @@
 
 #define MAX_STEPS_AT_ONCE 100
 #define MAX_DOUBLINGS 5
+#define REQUEST_BYTES 200
+#define NOTE_BYTES 35 /* and an alert is no longer */
+#define CLIENT_TIMEOUT (10 * SECOND)
+#define TICK (500 * MILLISECOND)
 
 static void begin(const struct event *event);
 static void drive(struct client *client);
@@ -26,7 +30,9 @@ static struct client *whose_timer(const struct event *event)
 
 static void say(struct client *client, enum message message)
 {
-    health_sent(&client->link, 1, world.now);
+    if (message != MESSAGE_NOTE && !client->asked_at)
+        client->asked_at = world.now;
+    connection_sent(&client->link, message == MESSAGE_NOTE ? NOTE_BYTES : REQUEST_BYTES, world.now);
     flow_send(client->flow, message);
 }
 
@@ -36,11 +42,23 @@ void client_send(struct client *client, enum message message)
     node_settle(client->node);
 }
 
+static void leave(struct client *client)
+{
+    connection_ended(&client->link, client->flow->retries > 1, world.now);
+    client_close(client);
+}
+
 static void request(const struct event *event)
 {
     struct client *client = whose_timer(event);
     if (!client)
         return;
+    if (client->habits.impatient && client->asked_at &&
+        world.now - client->asked_at >= CLIENT_TIMEOUT) {
+        world.tally.failed_requests++;
+        leave(client);
+        return;
+    }
     say(client, MESSAGE_REQUEST);
     set_timer(client, random_scale(&world.random, client->habits.period, 95, 105), request);
 }
@@ -87,6 +105,42 @@ void client_close(struct client *client)
                   begin);
 }
 
+static void tick(const struct event *event)
+{
+    struct flow *flow = event->subject;
+    if (flow->epoch != event->epoch)
+        return;
+    if (!flow->api->is.frozen)
+        flow_reply(flow, MESSAGE_TICK, 0);
+    world_schedule(TICK, *event);
+}
+
+static void audit(const struct event *event)
+{
+    struct client *client = event->subject;
+    client->audited = false;
+    if (!client->flow)
+        return;
+    if (client->flow->retries)
+        referee_sent(client->flow);
+    if (connection_audit(&client->link, &(struct flow_sample){.retries = client->flow->retries},
+                         world.now)) {
+        referee_losing(client->flow);
+        world.tally.closed[CLOSE_LOST]++;
+        client_close(client);
+    } else if (client->flow->retries) {
+        client_audit(client);
+    }
+}
+
+void client_audit(struct client *client)
+{
+    if (!client->audited)
+        world_schedule(FLOW_AUDIT_INTERVAL,
+                       (struct event){.run = audit, .subject = client, .node = client->node});
+    client->audited = true;
+}
+
 static void win(struct client *client, size_t index)
 {
     client->flow = &client->attempts[index];
@@ -98,6 +152,21 @@ static void win(struct client *client, size_t index)
     client->flow->api->links++;
     pool_attach(&client->link, client->dial.attempts[index].server, world.now);
     end_dial(client);
+    client->flow->client = client;
+    client->flow->identified = true;
+    client->asked_at = 0;
+    if (!client->habits.plain)
+        connection_in_handshake(&client->link);
+    if (!client->habits.plain && client->flow->api->is.lacks_name) {
+        world.tally.failed_handshakes++;
+        connection_sent(&client->link, NOTE_BYTES, world.now);
+        leave(client);
+        return;
+    }
+    if (client->habits.ticks)
+        world_schedule(
+            TICK,
+            (struct event){.run = tick, .subject = client->flow, .epoch = client->flow->epoch});
     client->served_at = world.now;
     client->failures = 0;
     world.tally.longest_dial = MAX(world.tally.longest_dial, world.now - client->dialled_at);
@@ -106,29 +175,39 @@ static void win(struct client *client, size_t index)
         set_timer(client, world_draw(0, client->habits.period), request);
 }
 
-static void receive_linked(struct client *client, enum message message)
+static void receive_linked(struct client *client, enum message message, unsigned status)
 {
+    if (message == MESSAGE_TICK || message == MESSAGE_REPLY)
+        connection_received(&client->link, 1, world.now);
+    if (message == MESSAGE_TICK)
+        return;
     if (message == MESSAGE_REPLY) {
-        health_received(&client->link, 1, world.now);
+        client->asked_at = 0;
+        client->worked_at = status == 200 ? world.now : client->worked_at;
+        world.tally.failed_requests += status != 200;
+        if (status != 200 && client->habits.impatient) {
+            leave(client);
+            return;
+        }
         /* HTTP/2 acknowledges some of what it reads. */
         if (client->habits.period >= SECOND && !world_draw(0, 3))
             say(client, MESSAGE_NOTE);
         return;
     }
     if (message == MESSAGE_TIMED_OUT) {
-        pool_lost(&client->link);
+        connection_lost(&client->link, world.now);
         world.tally.closed[CLOSE_LOST]++;
     }
-    client_close(client);
+    leave(client);
 }
 
 static void receive(struct flow *flow, enum message message, unsigned status)
 {
-    (void)status;
+
     struct client *client = flow->owner;
     size_t index = (size_t)(flow - client->attempts);
     if (flow == client->flow) {
-        receive_linked(client, message);
+        receive_linked(client, message, status);
         return;
     }
     if (message == MESSAGE_ACCEPTED) {

@@ -72,12 +72,16 @@ unsigned fleet_links(void)
 
 void fleet_require_served(void)
 {
+    bool all_fail = true;
+    EACH_API (api)
+        all_fail &= api_fails_clients(api);
     EACH_NODE (node) {
         const struct client *client;
         LIST_FOREACH (client, &node->clients, entry) {
             const struct apiserver *api = client->flow ? client->flow->api : NULL;
-            REQUIRE(client->habits.once || (api && api->is.phase == PHASE_SERVING &&
-                                            !api->is.frozen && !network_is_cut(node, api)),
+            REQUIRE(client->habits.once ||
+                        (api && api->is.phase == PHASE_SERVING && !api->is.frozen &&
+                         (!api_fails_clients(api) || all_fail) && !network_is_cut(node, api)),
                     "a client of node %u is not on a working server", node->index);
         }
     }
@@ -87,12 +91,13 @@ void fleet_report(void)
 {
     const struct tally *tally = &world.tally;
     double node_seconds = (double)(world.now - marked_at) / SECOND * world.setup.nodes;
-    printf("  closed %" PRIu64 " dead, %" PRIu64 " drained, %" PRIu64 " rebalanced of %u; %" PRIu64
-           " dials, %" PRIu64 " raced, %" PRIu64 " failed, longest %s; %" PRIu64
+    printf("  closed %" PRIu64 " dead, %" PRIu64 " drained, %" PRIu64 " failing, %" PRIu64
+           " rebalanced of %u; %" PRIu64 " dials, %" PRIu64 " raced, %" PRIu64
+           " failed, longest %s; %" PRIu64
            " handshakes; %.2f requests a node and second; longest queue %s\n",
-           tally->closed[CLOSE_DEAD], tally->closed[CLOSE_DRAINED], tally->closed[CLOSE_REBALANCED],
-           fleet_links(), tally->dials, tally->races, tally->failed_clients,
-           duration_brief(tally->longest_dial).text, tally->handshakes,
+           tally->closed[CLOSE_DEAD], tally->closed[CLOSE_DRAINED], tally->closed[CLOSE_FAILING],
+           tally->closed[CLOSE_REBALANCED], fleet_links(), tally->dials, tally->races,
+           tally->failed_clients, duration_brief(tally->longest_dial).text, tally->handshakes,
            (double)(tally->probes + tally->pings + tally->polls) / node_seconds,
            duration_brief(tally->longest_backlog).text);
 }

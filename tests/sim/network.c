@@ -4,7 +4,7 @@
 #define ROUND_TRIP 400
 #define SYN_RETRY SECOND
 #define DATA_RETRY (200 * MILLISECOND)
-#define UNACKNOWLEDGED_LIMIT (20 * SECOND)
+#define UNACKNOWLEDGED_LIMIT (15 * MINUTE)
 #define MAX_DOUBLINGS 9
 
 bool network_is_cut(const struct node *node, const struct apiserver *api)
@@ -17,6 +17,11 @@ enum failure_kind network_failure(enum message message)
     return message == MESSAGE_REFUSED     ? FAILURE_REFUSED
            : message == MESSAGE_TIMED_OUT ? FAILURE_UNREACHABLE
                                           : FAILURE_BROKEN;
+}
+
+usec network_round_trip(const struct apiserver *api)
+{
+    return ROUND_TRIP + api->is.delay;
 }
 
 static bool is_void(const struct event *event)
@@ -46,22 +51,30 @@ static void transmit(const struct event *event)
     struct flow *flow = event->subject;
     struct event next = *event;
     bool outward = event->message < MESSAGE_ACCEPTED;
-    if (!flow->lost && !network_is_cut(flow->node, flow->api)) {
+    if (!flow->lost && !(outward && flow->unheard) && !network_is_cut(flow->node, flow->api)) {
+        if (outward && event->tries)
+            flow->retries = 0;
         next.run = outward ? reach_apiserver : reach_node;
         next.node = outward ? NULL : flow->node;
-        const struct condition *is = &flow->api->is;
-        world_schedule((ROUND_TRIP + is->delay + world_draw(0, is->jitter)) / 2, next);
+        world_schedule((network_round_trip(flow->api) + world_draw(0, flow->api->is.jitter)) / 2,
+                       next);
         return;
     }
     usec first = event->message <= MESSAGE_SYN || event->message == MESSAGE_ACCEPTED ? SYN_RETRY
                                                                                      : DATA_RETRY;
-    usec wait = first << event->tries, waited = wait - first;
-    next.tries = (uint8_t)MIN(event->tries + 1, MAX_DOUBLINGS);
-    if (outward && waited + wait > UNACKNOWLEDGED_LIMIT) {
+    usec wait = first << MIN(event->tries, MAX_DOUBLINGS);
+    next.tries++;
+    if (outward && !flow->retries && !event->tries)
+        flow->stalled_at = world.now;
+    if (outward && event->tries) {
+        flow->retries = MAX(flow->retries, event->tries);
+        if (flow->client)
+            client_audit(flow->client);
+    }
+    if (outward && world.now - flow->stalled_at > UNACKNOWLEDGED_LIMIT) {
         next.run = reach_node;
         next.node = flow->node;
         next.message = MESSAGE_TIMED_OUT;
-        wait = UNACKNOWLEDGED_LIMIT - waited;
     }
     world_schedule(wait, next);
 }
@@ -87,7 +100,11 @@ void flow_open(struct flow *flow, struct node *node, struct apiserver *api)
     flow->node = node;
     flow->api = api;
     flow->life = api->life;
-    flow->lost = false;
+    flow->lost = flow->unheard = false;
+    flow->client = NULL;
+    flow->retries = 0;
+    flow->bad_replica = world_draw(0, 2) == 0;
+    node->peers[api->index].record.new_connections++;
     LIST_INSERT_HEAD(&api->flows, flow, entry);
     flow_send(flow, MESSAGE_SYN);
 }

@@ -30,7 +30,7 @@ static void close_links(struct node *node, const struct action *action)
         api->closed[action->close_reason]++;
         client_close(client);
     }
-    if (action->close_reason == CLOSE_DEAD)
+    if (action->close_reason == CLOSE_DEAD || action->close_reason == CLOSE_FAILING)
         world.tally.last_eviction_at = world.now;
 }
 
@@ -53,6 +53,7 @@ static void carry_out(struct node *node, const struct action *action)
     switch (action->kind) {
     case ACTION_PROBE:
     case ACTION_PING:
+    case ACTION_RECHECK:
         prober_ask(node, action);
         break;
     case ACTION_CLOSE:
@@ -60,6 +61,9 @@ static void carry_out(struct node *node, const struct action *action)
         break;
     case ACTION_CHANGED:
         report_change(node, action->server);
+        break;
+    case ACTION_LOG:
+        world.tally.log_lines++;
         break;
     case ACTION_LISTED:
         break;
@@ -108,7 +112,9 @@ void node_boot(struct node *node)
     EACH_API (api)
         if (!api->is.delisted)
             saved[count++] = (struct member){.address = api_address(api)};
-    members_set(node->pool, SOURCE_SAVED, saved, count, world.now);
+    pool_set_checks(node->pool, true, !world.setup.no_credentials, world.now);
+    members_set(node->pool, world.setup.seeded ? SOURCE_SEED : SOURCE_SAVED, saved, count,
+                world.now);
     poller_start(node);
     node_settle(node);
 }

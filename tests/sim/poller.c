@@ -1,6 +1,6 @@
 /* Discovery's requests, as policy/discovery.c schedules them. */
 #include "base/random.h"
-#include "world.h"
+#include "referee.h"
 
 #define DISCOVERY_INTERVAL (10 * SECOND)
 
@@ -22,6 +22,10 @@ static void finish(struct node *node, int status)
 static void done(struct channel *channel, struct answer *answer, enum failure_kind failure)
 {
     (void)failure;
+    if (answer->status == 200 && channel->question == MESSAGE_POLL) {
+        referee_answered(channel->flow.node, channel->flow.api, CHECK_READ, answer);
+        health_polled(node_peer(&channel->flow)->server, answer->latency, world.now);
+    }
     finish(channel->flow.node, answer->status);
 }
 
@@ -45,7 +49,10 @@ static void on_timer(const struct event *event)
     }
     world.tally.polls++;
     channel_ask(&node->polling, node, node_api(server),
-                node->discovery.step == STEP_LIST ? MESSAGE_LIST : MESSAGE_POLL, true);
+                node->discovery.step == STEP_LIST  ? MESSAGE_LIST
+                : discovery_uses_cache(node->pool) ? MESSAGE_CACHED_POLL
+                                                   : MESSAGE_POLL,
+                true);
 }
 
 void poller_start(struct node *node)
@@ -53,7 +60,8 @@ void poller_start(struct node *node)
     node->polling.done = done;
     node->poll_at = NEVER;
     node->discovery.random = random_below(&world.random, UINT64_MAX);
-    discovery_restart(&node->discovery, true, false, DISCOVERY_INTERVAL);
+    discovery_restart(&node->discovery, !world.setup.seeded && !world.setup.no_credentials, false,
+                      DISCOVERY_INTERVAL);
 }
 
 void poller_update(struct node *node)

@@ -1,45 +1,80 @@
-/* Probes and pings, on two kept connections. */
+/* Probes, pings and rechecks, on up to three kept connections. */
 #include "referee.h"
 
-static void done(struct channel *channel, struct answer *answer, enum failure_kind failure)
+#define SLOTS COUNT(((struct peer *)0)->asking)
+
+static void done(struct channel *channel, struct answer *answer, enum failure_kind kind)
 {
-    struct server *server = node_peer(&channel->flow)->server;
+    struct peer *peer = node_peer(&channel->flow);
+    enum check check = channel->question == MESSAGE_READ ? CHECK_READ : CHECK_READY;
+    struct failure failure = {
+        .kind = kind, .certificate = answer->certificate, .error = {"it failed"}};
     struct error reason;
-    answer_judge(answer, &(struct probe_config){.kind = PROBE_READYZ},
-                 &(struct failure){.kind = failure, .error = {"the request failed"}}, NULL,
+    const char *body = answer->status == STATUS_SHUTDOWN ? "[-]shutdown failed" : "[-]etcd failed";
+    if (answer->status == STATUS_SHUTDOWN)
+        answer->status = 500;
+    answer_judge(answer, check, &(struct probe_config){.kind = PROBE_READYZ}, &failure, body,
                  &reason);
-    if (channel->question != MESSAGE_READYZ) {
-        health_pinged(server, answer, world.now);
+    if (channel->kind == ACTION_PING) {
+        health_pinged(peer->server, answer, world.now);
         return;
     }
-    if (answer->status != 401 || !answer->identified)
-        referee_verdict(channel->flow.node, channel->flow.api, answer->verdict);
-    health_probed(server, answer, world.now);
+    if (channel->kind == ACTION_PROBE ||
+        (answer->verdict == VERDICT_READY && check == peer->server->closing.check))
+        referee_answered(channel->flow.node, channel->flow.api, check, answer);
+    if (channel->kind == ACTION_PROBE)
+        health_probed(peer->server, answer, world.now);
+    else if (health_rechecked(peer->server, check, answer, world.now))
+        for (struct channel *other = peer->asking; other < peer->asking + SLOTS; other++)
+            if (other != channel)
+                channel_close(other);
+}
+
+static int merit(const struct channel *channel, const struct action *action, bool identified)
+{
+    if (!channel->secured)
+        return 1;
+    return action->kind != ACTION_RECHECK && channel->identified == identified ? 2 : 0;
 }
 
 void prober_ask(struct node *node, const struct action *action)
 {
     struct apiserver *api = node_api(action->server);
-    struct channel *pair = node->peers[api->index].asking;
-    enum message question = action->kind == ACTION_PROBE ? MESSAGE_READYZ : MESSAGE_VERSION;
-    world_trace(node, "%s server %u%s", action->kind == ACTION_PROBE ? "probes" : "pings",
-                api->index, action->reconnect ? " anew" : "");
-    referee_asking(node, api, question);
-    world.tally.probes += question == MESSAGE_READYZ;
-    world.tally.pings += question == MESSAGE_VERSION;
-    for (size_t i = 0; i < 2; i++)
-        if (pair[i].busy ? pair[i].question == question : action->reconnect)
-            channel_close(&pair[i]);
-    bool second = pair[0].busy || (!pair[0].secured && pair[1].secured && !pair[1].busy);
-    pair[second].done = done;
-    channel_ask(&pair[second], node, api, question, !action->anonymous);
+    struct channel *slots = node->peers[api->index].asking, *best = NULL;
+    enum message question = action->kind == ACTION_PING   ? MESSAGE_LIVEZ
+                            : action->check == CHECK_READ ? MESSAGE_READ
+                                                          : MESSAGE_READYZ;
+    bool identified = !action->anonymous && !world.setup.no_credentials;
+    world_trace(node, "%s server %u%s%s",
+                action->kind == ACTION_PROBE  ? "probes"
+                : action->kind == ACTION_PING ? "pings"
+                                              : "rechecks",
+                api->index, question == MESSAGE_READ ? " by a read" : "",
+                action->reconnect ? " anew" : "");
+    referee_asking(node, api, action);
+    world.tally.probes += action->kind != ACTION_PING;
+    world.tally.pings += action->kind == ACTION_PING;
+    for (struct channel *slot = slots; slot < slots + SLOTS; slot++) {
+        if (slot->busy ? slot->kind == action->kind : action->reconnect)
+            channel_close(slot);
+        if (!slot->busy &&
+            (!best || merit(slot, action, identified) > merit(best, action, identified)))
+            best = slot;
+    }
+    REQUIRE(best, "node %u has two requests of one kind in flight", node->index);
+    if (action->kind == ACTION_RECHECK || best->lenient != action->unverified)
+        channel_close(best);
+    best->done = done;
+    best->kind = action->kind;
+    best->lenient = action->unverified;
+    channel_ask(best, node, api, question, identified);
 }
 
 void prober_forget(struct node *node, const struct apiserver *api)
 {
     struct peer *peer = &node->peers[api->index];
-    channel_close(&peer->asking[0]);
-    channel_close(&peer->asking[1]);
+    for (size_t i = 0; i < SLOTS; i++)
+        channel_close(&peer->asking[i]);
     if (node->polling.flow.api == api)
         flow_close(&node->polling.flow);
     peer->server = NULL;

@@ -3,6 +3,8 @@
 /* The rules' figures are restated here, so that a change to the policy can't change them too. */
 #define STAGGER (250 * MILLISECOND)
 #define SLOWEST_READYZ (4 * SECOND)
+#define RECHECKS (world.setup.seeded ? 8 : 2)
+#define LOST_AFTER (16 * SECOND)
 #define RACE_BURST 50
 #define RACE_COST (500 * MILLISECOND)
 /* A standby interval to hear of a better server, the longest patience, and a probe's timeout. */
@@ -17,6 +19,8 @@ static struct record *record_of(struct node *node, const struct apiserver *api)
 {
     return &node->peers[api->index].record;
 }
+
+static void take_verdict(struct node *node, const struct apiserver *api, enum verdict verdict);
 
 static bool allow(struct allowance *allowance, usec cost, unsigned burst)
 {
@@ -37,7 +41,8 @@ static usec refuge_age(const struct node *node, const struct apiserver *except)
         const struct condition *is = &api->is;
         if (api != except && node->peers[api->index].server && !is_mute(node, api) &&
             is->phase == PHASE_SERVING && !is->untrusted && !is->delisted && !is->flood &&
-            !world.etcd_stalled)
+            !world.etcd_stalled && !world.etcd_delay && !api_fails_clients(api) &&
+            !is->lacks_name && !is->one_replica && !is->slow)
             since =
                 MIN(since, MAX(api->changed_at, node->peers[api->index].record.distrusted_until));
     }
@@ -72,19 +77,27 @@ void referee_received(const struct flow *flow, enum message message)
 {
     struct peer *peer = node_peer(flow);
     if (message == MESSAGE_REFUSED && flow != &flow->node->polling.flow)
-        referee_verdict(flow->node, flow->api, VERDICT_REFUSED);
-    if (message != MESSAGE_GREETED && message != MESSAGE_REPLY)
+        take_verdict(flow->node, flow->api, VERDICT_REFUSED);
+    if (message != MESSAGE_GREETED && message != MESSAGE_REPLY && message != MESSAGE_TICK)
         return;
+    for (size_t i = 0; i < COUNT(peer->asking); i++)
+        if (message == MESSAGE_GREETED && flow == &peer->asking[i].flow &&
+            peer->asking[i].kind == ACTION_RECHECK)
+            return;
     /* Whatever else is outstanding has been unanswered only since this byte. */
-    unsigned outstanding = peer->asking[0].busy + peer->asking[1].busy + peer->attempts;
-    bool settles_one = message == MESSAGE_REPLY &&
-                       (flow == &peer->asking[0].flow || flow == &peer->asking[1].flow);
+    unsigned outstanding = peer->attempts;
+    bool settles_one = false;
+    for (size_t i = 0; i < COUNT(peer->asking); i++) {
+        outstanding += peer->asking[i].busy;
+        settles_one |= message == MESSAGE_REPLY && flow == &peer->asking[i].flow;
+    }
+    peer->record.heard_at = world.now;
     peer->record.asked_at = 0;
     if (outstanding > settles_one)
         begin_silence(&peer->record);
 }
 
-void referee_verdict(struct node *node, const struct apiserver *api, enum verdict verdict)
+static void take_verdict(struct node *node, const struct apiserver *api, enum verdict verdict)
 {
     struct record *record = record_of(node, api);
     if (verdict == VERDICT_UNREACHABLE)
@@ -103,20 +116,51 @@ void referee_verdict(struct node *node, const struct apiserver *api, enum verdic
             record_of(node, other)->vouched_at[api->index] = world.now;
 }
 
+void referee_answered(struct node *node, const struct apiserver *api, enum check check,
+                      const struct answer *answer)
+{
+    struct record *record = record_of(node, api);
+    bool passed = answer->verdict == VERDICT_READY;
+    if (check == CHECK_READY && !(answer->status == 401 && answer->identified))
+        take_verdict(node, api, answer->verdict);
+    if (answer->certificate)
+        record->distrusted_until = NEVER;
+    /* Any answer to a read shows life, and so makes a witness against a silent server. */
+    EACH_API (other) {
+        struct record *theirs = record_of(node, other);
+        if (!theirs->vouched_at[api->index] && (answer->status || answer->certificate))
+            theirs->vouched_at[api->index] = world.now;
+        if (passed && (other == api || !theirs->first_passed_at[check][api->index]))
+            theirs->first_passed_at[check][api->index] = world.now;
+        if (passed && other != api)
+            record->first_passed_at[check][other->index] = 0;
+    }
+    if (passed)
+        record->passed_at[check] = world.now;
+    if (passed && check == CHECK_READ && record->good)
+        record->new_connections = 0;
+}
+
 void referee_woke(struct node *node)
 {
     RULE(node, allow(&node->wakes, 20 * MILLISECOND, 200), "its timer must not spin");
 }
 
-void referee_asking(struct node *node, const struct apiserver *api, enum message question)
+void referee_asking(struct node *node, const struct apiserver *api, const struct action *action)
 {
     struct record *record = record_of(node, api);
-    if (question == MESSAGE_VERSION) {
+    RULE(node, !action->unverified || action->anonymous,
+         "an unverified server gets no credentials");
+    if (action->kind == ACTION_RECHECK)
+        RULE(node, node->peers[api->index].links, "only a server with connections is rechecked");
+    if (action->kind == ACTION_PING) {
         RULE(node, world.now - record->pinged_at >= SECOND, "at most one ping a second");
         record->pinged_at = world.now;
         return;
     }
-    bool steadily_bad = !record->good || (is_mute(node, api) && record->asked_at);
+    bool steadily_bad = action->kind == ACTION_PROBE && action->check == CHECK_READY &&
+                        !(api->is.untrusted && node->peers[api->index].links) &&
+                        (!record->good || (is_mute(node, api) && record->asked_at));
     /* The burst leaves room for the fresh verdict that ends a drain. */
     if (steadily_bad && !api->is.flood &&
         MIN(refuge_age(node, api), world.now - api->changed_at) > LONGEST_STRANDED)
@@ -130,14 +174,28 @@ static usec silence(struct node *node, const struct apiserver *api)
     return asked_at ? world.now - asked_at : 0;
 }
 
+/* Whether a peer has been passing, for `age` and within the last `age` too, a check that this
+ * server has not passed since. */
+static bool has_better_peer(struct node *node, const struct apiserver *api, usec age)
+{
+    for (enum check check = 0; check < CHECK_COUNT; check++)
+        EACH_API (other) {
+            usec first = record_of(node, api)->first_passed_at[check][other->index];
+            usec last = record_of(node, other)->passed_at[check];
+            if (other != api && first && last - first >= age)
+                return true;
+        }
+    return false;
+}
+
 void referee_declared(struct node *node, const struct apiserver *api, enum state state)
 {
     struct record *record = record_of(node, api);
     record->declared = state;
-    if (state == STATE_UNREADY && !record->bad) {
+    if (state == STATE_UNREADY && !record->bad && !has_better_peer(node, api, 0)) {
         RULE(node, world.now - record->answered_at > SLOWEST_READYZ + SECOND,
-             "a slow probe is no verdict");
-        referee_verdict(node, api, VERDICT_UNREADY);
+             "a slow probe is no verdict, unless a peer passes the same check");
+        take_verdict(node, api, VERDICT_UNREADY);
     }
     if (state != STATE_DEAD)
         return;
@@ -156,7 +214,10 @@ static void judge_eviction(struct node *node, const struct apiserver *api)
     bool witnessed = false;
     EACH_API (other) {
         usec at = record->vouched_at[other->index];
-        witnessed |= other != api && record_of(node, other)->good && at && world.now - at >= SECOND;
+        witnessed |=
+            other != api &&
+            (record_of(node, other)->good || record_of(node, other)->distrusted_until == NEVER) &&
+            at && world.now - at >= SECOND;
     }
     RULE(node, witnessed, "an eviction needs a good answer elsewhere, in the silence, 1 s old");
     node->evicted_at = world.now;
@@ -174,33 +235,56 @@ void referee_closing(struct node *node, const struct apiserver *api, enum close_
              "a drain lasts drain-timeout, counted while another server is usable");
         RULE(node, other_good_at(node, api) >= record->drain_due_at,
              "a drain ends on a fresh answer from another server");
+        RULE(node, record->new_connections >= RECHECKS, "a fault is confirmed on new connections");
+        break;
+    case CLOSE_FAILING:
+        RULE(node, has_better_peer(node, api, SECOND * 3 / 4),
+             "a failing server is left only for one that has kept passing the same check");
+        RULE(node, record->new_connections >= RECHECKS, "a fault is confirmed on new connections");
         break;
     case CLOSE_REBALANCED:
         RULE(node, world.rules.rebalance && record->good && other_good_at(node, api),
              "only `rebalance` closes a good connection, and only with somewhere to go");
         break;
     case CLOSE_LOST:
-        world_fail("the policy can't know that a flow is lost");
+        world_fail("a lost flow is closed by its own audit");
     }
+}
+
+void referee_losing(const struct flow *flow)
+{
+    struct node *node = flow->node;
+    RULE(node, world.now - flow->stalled_at >= LOST_AFTER, "a lost flow has long been stalled");
+    RULE(node,
+         flow->lost || flow->unheard ||
+             (network_is_cut(node, flow->api) &&
+              world.now - node_peer(flow)->record.heard_at < 5 * SECOND),
+         "a flow is lost only while its server answers on others");
 }
 
 void referee_dialling(const struct client *client, const struct apiserver *api, size_t index)
 {
     struct node *node = client->node;
-    usec newest = 0;
+    usec newest = 0, oldest = NEVER;
+    bool repeats = false;
     RULE(node, !client->attempts[index].api, "an attempt's place is free before it is reused");
     for (size_t i = 0; i < DIAL_WIDTH; i++) {
-        RULE(node, client->attempts[i].api != api, "one client has one attempt on a server");
+        repeats |= client->attempts[i].api == api;
+        if (client->attempts[i].api == api)
+            oldest = MIN(oldest, client->attempted_at[i]);
         if (client->attempts[i].api)
             newest = MAX(newest, client->attempted_at[i]);
     }
     if (!newest)
         return;
     world.tally.races++;
+    RULE(node, !repeats || world.now - oldest >= world.rules.dead_after,
+         "a server is dialled again only when an attempt on it has long been silent");
     RULE(node, world.now - newest >= STAGGER, "attempts are staggered");
     if (world.now - newest < world.rules.dead_after)
         RULE(node, allow(&node->races, RACE_COST, RACE_BURST), "a token bucket bounds racing");
-    RULE(node, !record_of(node, api)->bad || !other_good_at(node, api),
+    RULE(node,
+         !record_of(node, api)->bad || !other_good_at(node, api) || !pool_count_usable(node->pool),
          "while a server is usable, unready and untrusted ones don't race");
 }
 
@@ -231,12 +315,15 @@ static void audit_links(struct node *node, const struct apiserver *api)
     const struct record *record = record_of(node, api);
     bool leaving = api->is.phase == PHASE_UNREADY || api->is.phase == PHASE_CLOSED;
     bool mute = is_mute(node, api);
-    if (!mute && !(leaving && !api->is.untrusted && !api->is.unauthorized))
+    bool failing = api_fails_clients(api) && !api->is.untrusted && !world.setup.no_credentials;
+    if (!mute && !failing && !(leaving && !api->is.untrusted))
         return;
     usec since = MAX(MAX(api->changed_at, record->linked_at), record->distrusted_until);
     usec age = MIN(refuge_age(node, api), world.now - since);
     if (mute)
         RULE(node, age <= LONGEST_STRANDED, "a silent server loses its connections");
+    else if (failing && !leaving)
+        RULE(node, age <= LONGEST_STRANDED + 15 * SECOND, "a failing server loses its connections");
     else
         RULE(node, age <= LONGEST_STRANDED + world.rules.drain_timeout * 12 / 10,
              "an unready server is drained");
@@ -249,8 +336,12 @@ static void audit_deadline(struct node *node)
     struct action action;
     if (deadline <= world.now)
         return;
-    RULE(node, !pool_next(node->pool, world.now, &action) && node->pool->deadline >= deadline,
-         "every event must wake the pool in time for what it makes due");
+    bool acts = pool_next(node->pool, world.now, &action);
+    REQUIRE(!acts && node->pool->deadline >= deadline,
+            "node %u broke a rule: every event must wake the pool in time for what it makes due "
+            "(action %d, in %s)",
+            node->index, acts ? (int)action.kind : -1,
+            duration_brief(node->pool->deadline - world.now).text);
     node->pool->deadline = deadline;
 }
 

@@ -7,7 +7,7 @@ static struct apiserver *const victim = &world.apis[0];
 
 static uint64_t forced_closes(const struct apiserver *api)
 {
-    return api->closed[CLOSE_DEAD] + api->closed[CLOSE_DRAINED];
+    return api->closed[CLOSE_DEAD] + api->closed[CLOSE_DRAINED] + api->closed[CLOSE_FAILING];
 }
 
 static void require_at_most(uint64_t count, double bound, const char *what)
@@ -74,6 +74,209 @@ static void partition(void)
 static void half_partition(void)
 {
     lose((struct condition){.cut_percent = 50});
+}
+
+/* The server is told apart by rechecks on new connections, which cost it two handshakes. */
+static void half_fail(struct condition condition, usec within)
+{
+    /* A request that hangs is abandoned with its connection. */
+    double own = per_node_and_server(condition.requests == HANGS ? 2.5 : 1.5);
+    fleet_prepare(MIXED);
+    unsigned before = victim->links;
+    usec failed_at = world.now;
+    api_set(victim, condition);
+    world_run(within);
+    require_at_most(victim->links, 0, "connections left on the failing server");
+    world_run(30 * SECOND);
+    require_no_cascade(1, (2.0 + 2) * before + own);
+    printf("  the last node left after %s\n",
+           duration_brief(world.tally.last_eviction_at - failed_at).text);
+}
+
+static void lost_etcd(void)
+{
+    half_fail((struct condition){.no_etcd = true}, 6 * SECOND);
+}
+
+static void failed_check(void)
+{
+    half_fail((struct condition){.fails_check = true}, 6 * SECOND);
+}
+
+static void forbidden(void)
+{
+    half_fail((struct condition){.requests = 403}, 18 * SECOND);
+}
+
+static void rejected(void)
+{
+    half_fail((struct condition){.requests = 401}, 18 * SECOND);
+}
+
+static void hung_requests(void)
+{
+    half_fail((struct condition){.requests = HANGS}, 18 * SECOND);
+}
+
+static void add_client(const struct event *event)
+{
+    client_new(event->node, (struct habits){.ticks = event->status});
+}
+
+static void add_clients(usec spread, bool ticks)
+{
+    EACH_NODE (node)
+        world_schedule(world_draw(0, spread),
+                       (struct event){.run = add_client, .node = node, .status = ticks});
+}
+
+static void stuck(void)
+{
+    fleet_prepare(MIXED);
+    add_clients(10 * SECOND, true);
+    world_run(20 * SECOND);
+    world_mark();
+    unsigned before = victim->links;
+    API_SET(victim, .stuck = true);
+    world_run(18 * SECOND);
+    require_at_most(victim->links, 0, "connections left on the stuck server");
+    require_no_cascade(1, (2.0 + 2) * before + per_node_and_server(1.5));
+}
+
+/* Neither of these may close anything, and new clients must go elsewhere. */
+static void steer(struct condition condition, double most_failures)
+{
+    fleet_prepare(MIXED);
+    unsigned before = victim->links;
+    api_set(victim, condition);
+    world_run(15 * SECOND);
+    add_clients(10 * SECOND, false);
+    add_clients(10 * SECOND, false);
+    world_run(15 * SECOND);
+    require_at_most(victim->links, before, "connections on the bad server");
+    require_at_most(world.tally.failed_handshakes, most_failures, "failed handshakes");
+    require_no_cascade(0, 4.0 * world.setup.nodes + per_node_and_server(1));
+}
+
+static void bad_certificate(void)
+{
+    steer((struct condition){.lacks_name = true}, world.setup.nodes);
+}
+
+static void slow(void)
+{
+    steer((struct condition){.slow = 800 * MILLISECOND}, 0);
+}
+
+static void lost_flows(void)
+{
+    fleet_prepare(1);
+    unsigned count = 0;
+    struct flow *flow;
+    LIST_FOREACH (flow, &victim->flows, entry)
+        count += flow->unheard = flow->client;
+    world_run(MINUTE);
+    REQUIRE(world.tally.closed[CLOSE_LOST] == count, "not every lost flow was closed");
+    require_no_cascade(0, count + per_node_and_server(0.5));
+}
+
+static void require_nothing_closed(double handshakes)
+{
+    require_at_most(world.tally.closed[CLOSE_LOST], 0, "connections closed as lost");
+    require_no_cascade(0, handshakes);
+}
+
+static void link_drop(void)
+{
+    fleet_prepare(MIXED);
+    EACH_NODE (node)
+        node_set_offline(node, true);
+    for (unsigned second = 0; second <= 25; second++, world_run(SECOND))
+        EACH_NODE (node)
+            node_set_offline(node, second < 8 + node->index % 18);
+    world_run(MINUTE);
+    require_nothing_closed(per_node_and_server(3));
+}
+
+static void slow_etcd(void)
+{
+    static const usec delays[] = {300 * MILLISECOND, SECOND, 6 * SECOND, 3 * SECOND, 0};
+    fleet_prepare(MIXED);
+    for (size_t i = 0; i < COUNT(delays); i++) {
+        world.etcd_delay = delays[i];
+        world_run(30 * SECOND);
+    }
+    require_nothing_closed(per_node_and_server(2));
+}
+
+static void election(void)
+{
+    fleet_prepare(MIXED);
+    for (int i = 0; i < 4; i++) {
+        EACH_API (api)
+            API_SET(api, .no_etcd = true);
+        world_run(world_draw(SECOND, 6 * SECOND));
+        EACH_API (api) {
+            API_SET(api, .no_etcd = false);
+            world_run(400 * MILLISECOND);
+        }
+        world_run(world_draw(3 * SECOND, 20 * SECOND));
+    }
+    require_nothing_closed(per_node_and_server(2));
+}
+
+/* The first server back is cold, and the whole fleet must not move to it. */
+static void cold_return(void)
+{
+    fleet_prepare(MIXED);
+    api_stall_etcd(true);
+    API_SET(victim, .forbids_all = true);
+    world_run(MINUTE);
+    EACH_NODE (node)
+        REQUIRE(!pool_count_usable(node->pool), "node %u has a usable server", node->index);
+    api_stall_etcd(false);
+    EACH_API (api)
+        API_SET(api, .no_etcd = api != victim);
+    world_run(8 * SECOND);
+    EACH_API (api)
+        API_SET(api, .no_etcd = false);
+    world_run(30 * SECOND);
+    require_nothing_closed(per_node_and_server(4));
+}
+
+static void all_forbid(void)
+{
+    fleet_prepare(MIXED);
+    EACH_API (api)
+        API_SET(api, .requests = 403);
+    world_run(2 * MINUTE);
+    require_nothing_closed(per_node_and_server(1));
+}
+
+/* Eight rechecks all reach the bad replica of three once in 6,561 times. */
+static void bad_replica(void)
+{
+    world.setup.seeded = true;
+    fleet_prepare(MIXED);
+    for (enum replica_fault fault = REPLICA_NO_ETCD; fault != REPLICA_GOOD; fault--) {
+        API_SET(victim, .one_replica = fault);
+        add_clients(10 * SECOND, false);
+        world_run(50 * SECOND);
+    }
+    require_at_most(forced_closes(victim), world.setup.nodes / 1000.0,
+                    "connections closed behind the shared address");
+    require_no_cascade(1, 4.0 * world.setup.nodes + per_node_and_server(1));
+}
+
+static void long_path(void)
+{
+    fleet_prepare(MIXED);
+    EACH_API (api)
+        API_SET(api, .delay = 4 * SECOND);
+    add_clients(10 * SECOND, false);
+    world_run(MINUTE);
+    /* Until the new delay is learned, some of apilb's own connections are made twice. */
+    require_nothing_closed(3.0 * world.setup.nodes + per_node_and_server(7));
 }
 
 static void all_freeze(void)
@@ -204,6 +407,22 @@ const struct scenario scenarios[] = {
     {"freeze", freeze, "one server freezes"},
     {"partition", partition, "one server is black-holed"},
     {"half-partition", half_partition, "one server is cut off from half of the nodes"},
+    {"lost-etcd", lost_etcd, "one server loses its etcd"},
+    {"failed-check", failed_check, "one server's /readyz fails at once"},
+    {"forbidden", forbidden, "one server is ready, but answers nodes with 403"},
+    {"rejected", rejected, "the same with 401"},
+    {"hung-requests", hung_requests, "the same with no answer"},
+    {"stuck", stuck, "one server's handlers hang while watches tick"},
+    {"bad-certificate", bad_certificate, "one server's certificate loses the clients' name"},
+    {"slow", slow, "one server takes 0.8 s for every answer"},
+    {"lost-flows", lost_flows, "one server acknowledges nothing on its clients' flows"},
+    {"link-drop", link_drop, "every node's link drops for 8 to 25 s"},
+    {"slow-etcd", slow_etcd, "etcd takes up to 0.3, 1, 6 and 3 s, for everyone"},
+    {"election", election, "etcd stalls four times, and servers return one by one"},
+    {"cold-return", cold_return, "a server restarts while etcd is down, and is the first back"},
+    {"all-forbid", all_forbid, "every server answers nodes with 403"},
+    {"bad-replica", bad_replica, "one of three replicas behind an address fails in three ways"},
+    {"long-path", long_path, "the round trip suddenly takes 4 s"},
     {"all-freeze", all_freeze, "every server freezes for 20 s"},
     {"outage", outage, "the network is down for a minute"},
     {"flap", flap, "one server freezes ten times, and another is slow"},

@@ -35,10 +35,16 @@ static unsigned count(const char *letters, char letter)
 START_TEST(least_conn_fills_the_emptiest_and_breaks_ties_towards_home)
 {
     bare_list(SOURCE_CLUSTER, "CAB");
-    ck_assert_str_eq(bare_visit(3), "AAA");
     ck_assert_str_eq(bare_hold(7), "ABCABCA");
     pool_detach(&bare.links[2], bare.now);
     ck_assert_str_eq(bare_hold(2), "CB");
+}
+
+START_TEST(least_conn_gives_the_others_a_turn_before_a_server_that_a_client_left)
+{
+    bare_list(SOURCE_CLUSTER, "ABC");
+    ck_assert_str_eq(bare_visit(4), "ABCA");
+    ck_assert_str_eq(bare_hold(3), "BCA");
 }
 
 START_TEST(round_robin_takes_turns_whatever_is_held)
@@ -80,10 +86,10 @@ START_TEST(moment_of_suspicion_diverts_a_sticky_node_but_does_not_move_it)
     bare_list(SOURCE_CLUSTER, "AB");
     bare_hold(1);
     bare.deaf['A'] = true;
-    health_sent(bare.links, 1, bare.now);
+    connection_sent(bare.links, 1, bare.now);
     bare_run(600 * MS);
     ck_assert_str_eq(bare_hold(1), "B");
-    health_received(bare.links, 1, bare.now);
+    connection_received(bare.links, 1, bare.now);
     ck_assert_str_eq(bare_hold(1), "A");
 }
 
@@ -323,7 +329,7 @@ START_TEST(rebalance_picks_the_quiet_connection)
     bare_hold(2);
     bare_list(SOURCE_CLUSTER, "AB");
     for (int i = 0; i < 600; i++) {
-        health_received(&bare.links[0], 1, bare.now);
+        connection_received(&bare.links[0], 1, bare.now);
         bare_run(100 * MS);
     }
     ck_assert(bare.links[0].server && !bare.links[1].server);
@@ -348,6 +354,7 @@ TCase *choice_tests(void)
 {
     TCase *tests = bare_case("choice");
     tcase_add_test(tests, least_conn_fills_the_emptiest_and_breaks_ties_towards_home);
+    tcase_add_test(tests, least_conn_gives_the_others_a_turn_before_a_server_that_a_client_left);
     tcase_add_test(tests, round_robin_takes_turns_whatever_is_held);
     tcase_add_test(tests, random_is_even_and_keeps_to_the_healthy);
     tcase_add_test(tests, sticky_moves_on_and_stays_there);

@@ -1,6 +1,8 @@
 /* Finding a server for one client. */
 #include "lab.h"
 
+#include <string.h>
+
 #define MS MILLISECOND
 
 static struct dial dial;
@@ -85,7 +87,7 @@ START_TEST(silent_attempt_makes_room_for_a_sound_server)
 {
     begin("ABCD", FIRST_BYTES_HELLO);
     bare.deaf['A'] = bare.deaf['B'] = bare.deaf['C'] = true;
-    EXPECT(750 * MS, "ABCaD");
+    EXPECT(750 * MS, "ABCcD");
 }
 
 START_TEST(server_that_accepted_owes_nothing_until_the_hello_is_whole)
@@ -146,7 +148,8 @@ START_TEST(unready_and_untrusted_servers_do_not_race_but_are_a_last_resort)
     begin("ABC", FIRST_BYTES_HELLO);
     bare_turn('B', VERDICT_UNTRUSTED);
     bare_turn('C', VERDICT_UNREADY);
-    EXPECT(5 * SECOND, "A");
+    EXPECT(1499 * MS, "A");
+    bare.answers['A'].verdict = VERDICT_REFUSED;
     dial_failed(&dial, 0, VERDICT_REFUSED, "refused", bare.now);
     EXPECT(700 * MS, "CB");
 }
@@ -196,7 +199,8 @@ START_TEST(our_own_pause_does_not_use_up_a_clients_time)
     begin("AB", FIRST_BYTES_HELLO);
     EXPECT(0, "A");
     bare.now += 20 * SECOND;
-    EXPECT(9 * SECOND, "B");
+    EXPECT(SECOND, "B");
+    ck_assert_ptr_null(strchr(steps(8 * SECOND), '?'));
 }
 
 /* How many of that many clients at once get a second attempt, when every server is slow. */

@@ -207,14 +207,15 @@ START_TEST(clients_work_within_2_s_of_the_links_return)
     world_run(SECOND);
     node_set_offline(world.nodes, true);
     world_run(world_draw(MINUTE, 70 * SECOND));
-    /* The kernel gave up the busy flow, and its client has been redialling since. */
-    ck_assert_uint_eq(world.tally.closed[CLOSE_LOST], 1);
+    ck_assert_uint_eq(world.tally.closed[CLOSE_LOST], 0);
+    struct client *waiting = client_new(world.nodes, quiet);
+    world_run(world_draw(0, 7 * SECOND));
     node_set_offline(world.nodes, false);
     struct client *fresh = client_new(world.nodes, quiet);
     world_run(2 * SECOND);
-    ck_assert(fresh->flow && busy->flow);
+    ck_assert(fresh->flow && waiting->flow);
     world_run(MINUTE);
-    ck_assert_uint_eq(watch->closes, 0);
+    ck_assert_uint_eq(watch->closes + busy->closes, 0);
     ck_assert_uint_eq(pool_count_usable(world.nodes->pool), 3);
 }
 

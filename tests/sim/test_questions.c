@@ -49,7 +49,7 @@ START_TEST(client_bytes_that_need_no_answer_draw_a_ping_a_second_at_most)
     bare_list(SOURCE_CLUSTER, "AB");
     bare_hold(1);
     for (int i = 0; i < 6000; i++) {
-        health_sent(bare.links, 1, bare.now);
+        connection_sent(bare.links, 1, bare.now);
         bare_run(10 * MS);
     }
     ASSERT_BETWEEN(bare.pings['A'], 30, 60);
@@ -62,7 +62,7 @@ START_TEST(traffic_keeps_a_server_alive_whose_questions_go_unanswered)
     bare_hold(1);
     bare.deaf['A'] = true;
     for (int i = 0; i < 20; i++) {
-        health_received(bare.links, 1, bare.now);
+        connection_received(bare.links, 1, bare.now);
         bare_run(SECOND);
         ck_assert_int_ne(bare_server('A')->health.state, STATE_DEAD);
     }
@@ -109,7 +109,7 @@ START_TEST(witness_that_fails_in_turn_evicts_nobody)
     bare_list(SOURCE_CLUSTER, "AB");
     bare_hold(1);
     bare.deaf['A'] = true;
-    health_sent(bare.links, 1, bare.now);
+    connection_sent(bare.links, 1, bare.now);
     bare_run(600 * MS);
     if (_i)
         bare_turn('B', VERDICT_UNREADY);
@@ -125,7 +125,7 @@ START_TEST(our_own_failure_to_ask_counts_against_no_server)
     bare_list(SOURCE_CLUSTER, "AB");
     bare_hold(1);
     bare.answers['A'] = (struct answer){.verdict = VERDICT_LOCAL_ERROR, .reason = "no descriptors"};
-    health_sent(bare.links, 1, bare.now);
+    connection_sent(bare.links, 1, bare.now);
     count_questions(MINUTE);
     ck_assert_int_eq(bare_server('A')->health.state, STATE_READY);
     ck_assert_str_eq(bare_held(), "A");

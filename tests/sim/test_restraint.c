@@ -79,10 +79,14 @@ START_TEST(stale_ready_does_not_end_a_short_drain)
 START_TEST(unauthorized_answers_leave_servers_usable)
 {
     struct apiserver *home = lab_home(settle(_i));
+    /* One server that alone rejects the node is left, but that takes credentials to find out. */
+    world.setup.no_credentials = _i % 2 == 0;
+    pool_set_checks(world.nodes->pool, true, _i % 2, world.now);
     if (_i % 2)
         lab_set_all((struct condition){.unauthorized = true});
     else
         API_SET(home, .unauthorized = true);
+    node_settle(world.nodes);
     assert_nothing_closed();
     ck_assert_int_eq(lab_server(home)->health.state, STATE_UNKNOWN);
     ck_assert_uint_eq(pool_count_usable(world.nodes->pool), 3);

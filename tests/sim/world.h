@@ -14,9 +14,11 @@ enum message {
     MESSAGE_SYN,
     MESSAGE_HELLO,
     MESSAGE_READYZ,
-    MESSAGE_VERSION,
+    MESSAGE_LIVEZ,
+    MESSAGE_READ, /* a probe that reads as the node */
     MESSAGE_LIST, /* of EndpointSlices, which a node may not read */
     MESSAGE_POLL,
+    MESSAGE_CACHED_POLL,
     MESSAGE_RELIST, /* what a client reads on each new connection */
     MESSAGE_REQUEST,
     MESSAGE_NOTE, /* client bytes that need no answer */
@@ -27,6 +29,7 @@ enum message {
     MESSAGE_TIMED_OUT,
     MESSAGE_GREETED, /* the server's half of the TLS handshake */
     MESSAGE_REPLY,
+    MESSAGE_TICK, /* an event on a busy watch */
 };
 
 struct event {
@@ -38,6 +41,9 @@ struct event {
     uint8_t message, tries;
 };
 
+/* A 500 from /readyz that names `shutdown` alone. Any other names etcd. */
+#define STATUS_SHUTDOWN 599
+
 /* A TCP connection, as the node holds it. */
 struct flow {
     LIST_ENTRY(flow) entry;
@@ -45,10 +51,15 @@ struct flow {
     struct apiserver *api; /* NULL while closed */
     void (*receive)(struct flow *flow, enum message message, unsigned status);
     void *owner;
+    struct client *client; /* if it is a client's connection */
     unsigned epoch;
-    unsigned life;   /* of the apiserver process that accepted it */
-    bool lost;       /* a firewall has forgotten it */
-    bool identified; /* it carries the node's credentials */
+    unsigned life;    /* of the apiserver process that accepted it */
+    bool lost;        /* a firewall has forgotten it */
+    bool identified;  /* it carries the node's credentials */
+    bool unheard;     /* what the node sends on it is dropped, though the server's bytes arrive */
+    bool bad_replica; /* it would reach the bad one, if its address fronts several */
+    unsigned retries; /* of what the node sent last */
+    usec stalled_at;  /* when that was first dropped */
 };
 
 enum phase {
@@ -59,12 +70,29 @@ enum phase {
     PHASE_CLOSED, /* refuses, but serves its open connections */
 };
 
+enum replica_fault {
+    REPLICA_GOOD,
+    REPLICA_FROZEN,
+    REPLICA_STOPPING,
+    REPLICA_NO_ETCD,
+};
+
+#define HANGS 1 /* in place of a status */
+
 /* What a script may do to an apiserver. */
 struct condition {
     enum phase phase;
     bool frozen;
     bool unauthorized;    /* answers 401 */
     unsigned poll_status; /* what discovery's requests get, if not 0 */
+    bool no_etcd;
+    bool fails_check;               /* of /readyz, at once */
+    bool forbids_all;               /* as after a restart without etcd */
+    bool stuck;                     /* no handler answers, though watches go on */
+    unsigned requests;              /* what the node's requests get, if not 0; /readyz passes */
+    enum replica_fault one_replica; /* of three behind its address */
+    usec slow;                      /* added to every answer */
+    bool lacks_name;                /* its certificate lacks the one that clients verify */
     bool untrusted;
     bool delisted;
     unsigned cut_percent; /* of the nodes, whose packets are dropped both ways */
@@ -89,7 +117,9 @@ struct apiserver {
 /* One of apilb's own connections. */
 struct channel {
     struct flow flow;
-    bool busy, secured, reused, identified;
+    bool busy, secured, reused, identified, lenient;
+    enum certificate_fault certificate;
+    enum action_kind kind;
     void (*done)(struct channel *channel, struct answer *answer, enum failure_kind failure);
     enum message question;
     usec asked_at, used_at, round_trip;
@@ -111,11 +141,15 @@ struct record {
     bool draining;
     usec drained_for, drain_due_at;
     struct allowance probes;
+    usec passed_at[CHECK_COUNT],
+        first_passed_at[CHECK_COUNT][MAX_APISERVERS]; /* by others, since its own */
+    usec heard_at;
+    unsigned new_connections; /* since it last passed both checks */
 };
 
 struct peer {
     struct server *server; /* NULL unless in the node's pool */
-    struct channel asking[2];
+    struct channel asking[3];
     unsigned links, attempts;
     struct record record;
 };
@@ -125,6 +159,8 @@ struct habits {
     usec period; /* between its requests; 0 for a quiet watch */
     bool plain;  /* does not speak TLS */
     bool once;
+    bool ticks;     /* the server sends on it twice a second */
+    bool impatient; /* redials after an error, or when a request has waited for 10 s */
 };
 
 struct client {
@@ -137,6 +173,8 @@ struct client {
     usec attempted_at[DIAL_WIDTH];
     struct pool_connection link;
     unsigned epoch;
+    bool audited;
+    usec asked_at, worked_at; /* of the oldest request with no answer, and the latest 200 */
     usec dialled_at, served_at, closed_at;
     unsigned closes, failures;
 };
@@ -162,7 +200,8 @@ struct node {
 
 struct tally {
     uint64_t handshakes, probes, pings, polls, dials, races, failed_clients;
-    uint64_t deaths, changes, closed[CLOSE_REASON_COUNT];
+    uint64_t failed_handshakes, failed_requests, log_lines, deaths, changes,
+        closed[CLOSE_REASON_COUNT];
     usec longest_dial, longest_backlog;
     usec last_eviction_at;
 };
@@ -174,6 +213,8 @@ struct setup {
     double cores; /* that each apiserver has to spare */
     usec backoff; /* a client redials within this long, doubled for each failed dial */
     bool trace;
+    bool seeded; /* the servers are seeds, and there is no discovery */
+    bool no_credentials;
 };
 
 struct world {
@@ -184,6 +225,7 @@ struct world {
     struct apiserver apis[MAX_APISERVERS];
     struct node *nodes;
     bool etcd_stalled;
+    usec etcd_delay;   /* the most that a request to etcd takes */
     usec congested_at; /* when some queue was last long */
     struct tally tally;
 };
@@ -219,6 +261,7 @@ void flow_send(struct flow *flow, enum message message);
 void flow_reply(struct flow *flow, enum message message, unsigned status);
 /* For a message that ends a flow. */
 enum failure_kind network_failure(enum message message);
+usec network_round_trip(const struct apiserver *api);
 bool network_is_cut(const struct node *node, const struct apiserver *api);
 
 /* apiserver.c */
@@ -227,6 +270,8 @@ void api_set(struct apiserver *api, struct condition condition);
 /* Accepts at once, speaks after 2 s, and is ready after 3.5 s. */
 void api_start(struct apiserver *api);
 void api_stall_etcd(bool stalled);
+/* Whether its clients get no work done on it, though it answers. */
+bool api_fails_clients(const struct apiserver *api);
 struct address api_address(const struct apiserver *api);
 #define API_SET(api, ...) api_set(api, (struct condition){__VA_ARGS__})
 
@@ -261,6 +306,8 @@ struct client *client_new(struct node *node, struct habits habits);
 void client_send(struct client *client, enum message message);
 /* Runs its dial again, if it has one. */
 void client_wake(struct client *client);
+/* The kernel is retrying on its flow. */
+void client_audit(struct client *client);
 void client_close(struct client *client);
 void client_free(struct client *client);
 

@@ -1,24 +1,7 @@
 /* Whether kubelet would accept each usable server's certificate. */
-#include "base/text.h"
 #include "cli/doctor/checks.h"
 
 #include <stdlib.h>
-
-/* The name that kubelet verifies, and sends as SNI if it is not an IP. */
-static struct host_text kubelet_name(const struct sources *apiservers)
-{
-    const struct kubeconfig *kubeconfig = apiservers->upstream->credentials->kubeconfig;
-    struct host host = client_address(apiservers->config);
-    struct host_text name;
-    if (kubeconfig && kubeconfig->has_server &&
-        routes_host_is_own(apiservers->upstream->routes, &kubeconfig->server))
-        host = kubeconfig->server;
-    const char *given =
-        kubeconfig && kubeconfig->tls_server_name ? kubeconfig->tls_server_name : host.name;
-    text_copy(name.text, sizeof name.text,
-              given[0] ? given : address_format_ip(&host.address).text);
-    return name;
-}
 
 static void connect_as_kubelet(struct fetch *fetch, const struct sources *apiservers,
                                const struct server *server, struct tls *ca)
@@ -26,11 +9,11 @@ static void connect_as_kubelet(struct fetch *fetch, const struct sources *apiser
     struct request request;
     request_prepare(&request, apiservers->upstream, apiservers->pool_config, server,
                     SCHEME_ANONYMOUS);
-    request.host = kubelet_name(apiservers);
+    request.host = request_client_name(apiservers->upstream, apiservers->pool_config);
     request.http.tls = ca;
     request.http.peer =
         (struct tls_peer){.verify = true, .sni = request.host.text, .names = {request.host.text}};
-    request.http.path = "/version";
+    request.http.path = "/livez?exclude=etcd";
     request.http.body_limit = JSON_MAX_BYTES;
     request.http.timeout = DOCTOR_TIMEOUT;
     fetch_start(fetch, apiservers->upstream->loop, &request.http);
@@ -41,7 +24,8 @@ static void report_refusal(struct findings *findings, const struct sources *apis
 {
     const struct kubeconfig *kubeconfig = apiservers->upstream->credentials->kubeconfig;
     const char *sni = apiservers->pool_config->tls_server_name;
-    struct host_text label = server_description(server), name = kubelet_name(apiservers);
+    struct host_text label = server_description(server),
+                     name = request_client_name(apiservers->upstream, apiservers->pool_config);
     if (!sni && server->name[0])
         sni = server->name;
     if (sni && !(kubeconfig && kubeconfig->tls_server_name)) {
@@ -75,7 +59,8 @@ void check_certificates(struct findings *findings, const struct sources *apiserv
     if (!fetches)
         return;
     POOL_FOREACH (server, apiservers->pool)
-        if (server_is_usable(server))
+        if (server_is_usable(server) ||
+            (server->sources && server->health.certificate == CERTIFICATE_CLIENT_NAME))
             connect_as_kubelet(&fetches[server->slot], apiservers, server, ca);
     /* The pool goes on changing while the loop runs, so no pointer into it is held meanwhile. */
     for (size_t slot = 0; slot < POOL_CAPACITY; slot++) {
@@ -92,6 +77,6 @@ void check_certificates(struct findings *findings, const struct sources *apiserv
     }
     if (good && !bad)
         finding_add(findings, FINDING_GOOD, "the serving certificates are valid for %s",
-                    kubelet_name(apiservers).text);
+                    request_client_name(apiservers->upstream, apiservers->pool_config).text);
     free(fetches);
 }

@@ -34,8 +34,11 @@ static bool is_observed(const struct sources *sources, const struct pool *apiser
     POOL_FOREACH (server, sources->pool) {
         const struct health *health = &server->health;
         bool waited = clock_now() - health->since >= DOCTOR_TIMEOUT;
-        if (server->sources && !health->answered_at &&
-            !(waited && (health->state == STATE_DEAD || !health->heard_at)))
+        bool silent = waited && (health->state == STATE_DEAD || !health->heard_at);
+        bool reading = health->probing.wanted_at[CHECK_READ] != NEVER ||
+                       (health->probing.probe_pending && health->usable);
+        if (server->sources && !silent &&
+            (!health->checks[CHECK_READY].answered_at || (reading && !waited)))
             return false;
     }
     sources_report(sources, &report);

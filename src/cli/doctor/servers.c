@@ -67,8 +67,20 @@ static void check_server(struct findings *findings, const struct config *config,
         finding_add(findings, FINDING_GOOD, "%s: %s has left the cluster's list, and is %s: %s",
                     pool, label.text, state_name(health->state), reason);
     } else if (health->state == STATE_UNTRUSTED) {
-        report_untrusted(findings, config, server);
-    } else if (health->state == STATE_UNREADY && !health->refused) {
+        /* check_certificates() explains a name that kubelet needs. */
+        if (health->certificate != CERTIFICATE_CLIENT_NAME)
+            report_untrusted(findings, config, server);
+    } else if (health->fault == FAULT_REQUESTS) {
+        finding_add(findings, FINDING_FAULT,
+                    "%s: %s is ready, but unlike its peers it fails this node: %s", pool,
+                    label.text, reason);
+        finding_remedy("see its log, and compare its flags with theirs: --client-ca-file for 401, "
+                       "--authorization-mode for 403, and its etcd otherwise");
+    } else if (health->state == STATE_UNKNOWN && health->checks[CHECK_READY].answered_at) {
+        finding_add(findings, FINDING_FAULT, "%s: %s is not usable: %s", pool, label.text, reason);
+        finding_remedy(
+            "an apiserver that started while etcd was down answers so; see etcd, and its log");
+    } else if (health->state == STATE_UNREADY && health->fault != FAULT_REFUSED) {
         finding_add(findings, FINDING_FAULT, "%s: %s is unready: %s", pool, label.text, reason);
         finding_remedy("see its log, and /readyz?verbose on an apiserver; behind an ingress that "
                        "routes by SNI, set `tls-server-name`");

@@ -18,7 +18,8 @@ SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 SYSTEM_SLICES = "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 NODE_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node1"
-SERVICE_LABEL = "kubernetes.io/service-name"
+SERVICE = "/api/v1/namespaces/default/services/kubernetes"
+SERVICE_LABEL =  "kubernetes.io/service-name"
 DEPRECATION = 'Warning: 299 - "v1 Endpoints is deprecated in v1.33+; ' \
     'use discovery.k8s.io/v1 EndpointSlice"'
 
@@ -141,7 +142,7 @@ class Apiserver(WebServer):
             _refuse(request, 401)
         elif request.path in self.routes:
             super().answer(request)
-        elif not request.user or request.path not in {NODE_LEASE, *cluster.allowed}:
+        elif not request.user or request.path not in {NODE_LEASE, SERVICE, *cluster.allowed}:
             request.reply(403, failure(403, "Forbidden", f"{request.path} is forbidden"))
         elif self.rejects:
             _refuse(request, self.rejects)
@@ -199,7 +200,8 @@ class Cluster:
         self.rejected: set[Optional[str]] = set()  # users who draw a 401; None is anonymous
         self.routes: dict[str, Route] = {
             ENDPOINTS: self._get_endpoints, LEASES: self._list_leases, NODE_LEASE: self._get_lease,
-            SLICES: self._read_slices, SYSTEM_SLICES: self._read_slices}
+            SLICES: self._read_slices, SYSTEM_SLICES: self._read_slices,
+            SERVICE: lambda request: request.reply(200, {"kind": "Service"})}
         self.leases: list[Json] = []
         self.chunk_size = 2048  # a watch's chunks ignore the bounds of its events
         self.slices: dict[str, Json] = {}

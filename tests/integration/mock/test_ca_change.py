@@ -84,7 +84,7 @@ def test_rotation_in_one_step_keeps_the_servers(cluster, apilb, survivors, first
         wait_equal(lambda: apilb.status()["credentials"]["client_expiry"], cluster.node.expiry)
         wait_for(lambda: not apilb.listed("cluster"))
     for server in survivors:
-        server.present(cluster.ca.issue("kube-apiserver", ["kubernetes"]), cluster.ca)
+        server.present(cluster.ca.issue("kube-apiserver", ["kubernetes", "127.0.0.1"]), cluster.ca)
         server.reset_connections()
     replace_file(apilb.kubeconfig, cluster.kubeconfig())
     if first == "reboot":

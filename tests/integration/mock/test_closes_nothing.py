@@ -63,7 +63,7 @@ def test_readyz_failing_everywhere(apilb, trio, streams, stall):
 def test_slow_readyz_on_one_server_is_not_death(apilb, trio, streams):
     trio[0].routes["/readyz"] = lambda request: time.sleep(4) or request.reply(200, "ok")
     holds(lambda: states(apilb) == {"ready"}, 5)
-    assert 1 <= len(trio[0].asked("/version")) <= 7, "at most one question a second"
+    assert 1 <= len(trio[0].asked("/livez")) <= 7, "at most one question a second"
     assert_intact(apilb, streams)
 
 

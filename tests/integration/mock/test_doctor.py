@@ -62,7 +62,7 @@ def test_saved_servers_are_examined_when_the_seed_is_gone(cluster, apilb):
     apilb.stop()
     a.kill()
     assert_finds(doctor(apilb), f"{a} is unreachable")
-    assert b.asked("/version")
+    assert b.asked("/livez")
 
 
 def test_unready_server_shows_its_failed_check(cluster, apilb):

@@ -52,7 +52,7 @@ def test_delisted_unready_server_drains_and_others_are_untouched(cluster, apilb)
     draining, innocent = streams_to(a, b)
     cluster.advertise(b)
     began = time.monotonic()
-    a.readyz = 500
+    a.failing = {"shutdown"}
     apilb.wait_state("unready", a)
     assert "500" in apilb.server(a)["reason"]
     assert whoami() == b.address
