@@ -6,11 +6,12 @@
 
 enum failure_kind {
     FAILURE_NONE,
-    FAILURE_REFUSED,     /* by the server's port, or by the proxy */
-    FAILURE_UNREACHABLE, /* nothing came back from the server */
-    FAILURE_BROKEN,      /* it closed the connection, or broke the protocol */
-    FAILURE_UNTRUSTED,   /* its certificate failed verification */
-    FAILURE_LOCAL,       /* we lack descriptors, memory or ports */
+    FAILURE_REFUSED,      /* by the server's port, or by the proxy */
+    FAILURE_UNREACHABLE,  /* nothing came back from the server */
+    FAILURE_BROKEN,       /* it closed the connection, or broke the protocol */
+    FAILURE_UNTRUSTED,    /* its certificate failed verification */
+    FAILURE_INCOMPATIBLE, /* our TLS and its have no terms in common */
+    FAILURE_LOCAL,        /* we lack descriptors, memory or ports */
 };
 
 enum certificate_fault {

@@ -12,6 +12,7 @@
 
 /* OpenSSL skips some messages without returning, for as long as a server cares to send them. */
 #define HANDSHAKE_MAX_BYTES ((size_t)256 * 1024)
+#define MAX_SIGNATURE_CHECKS 100 /* in the search for a chain, as in Go */
 
 struct tls {
     SSL_CTX *context; /* made when first needed: it is most of our memory */
@@ -29,6 +30,7 @@ struct tls_session {
     char *client_name;
     struct address_text address;
     bool lenient, lacks_client_name, lacks_address;
+    unsigned signature_checks;
     int verify_error;                /* the first */
     int64_t valid_from, valid_until; /* of the whole chain */
 };
@@ -103,22 +105,29 @@ static BIO *open_pem(const struct buffer *pem)
     return pem->length ? BIO_new_mem_buf(pem->data + skip, (int)(pem->length - skip)) : NULL;
 }
 
-/* NULL if there is none, or if one is damaged, as in a file that is half written. */
-static STACK_OF(X509) * read_certificates(const struct buffer *pem)
+/* NULL if there is none, or if the last is cut short, as in a file that is half written. Like Go,
+ * it skips a whole block that is damaged, but only in a bundle: a chain starts with its leaf. */
+static STACK_OF(X509) * read_certificates(const struct buffer *pem, bool bundle)
 {
     STACK_OF(X509) *all = sk_X509_new_null();
     BIO *input = open_pem(pem);
-    X509 *each = NULL;
-    ERR_clear_error();
-    while (all && input && (each = PEM_read_bio_X509(input, NULL, refuse_password, NULL)) &&
-           sk_X509_push(all, each))
-        each = NULL;
-    if (each || sk_X509_num(all) <= 0 ||
-        ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE) {
+    bool whole = false;
+    for (bool more = all && input; more && !out_of_memory;) {
+        ERR_clear_error();
+        size_t left = BIO_ctrl_pending(input);
+        X509 *each = PEM_read_bio_X509(input, NULL, refuse_password, NULL);
+        int reason = ERR_GET_REASON(ERR_peek_last_error());
+        whole = !each && reason == PEM_R_NO_START_LINE;
+        if (each && !(more = sk_X509_push(all, each)))
+            X509_free(each);
+        else if (!each)
+            more =
+                bundle && !whole && reason != PEM_R_BAD_END_LINE && BIO_ctrl_pending(input) < left;
+    }
+    if (!whole || sk_X509_num(all) <= 0) {
         sk_X509_pop_free(all, X509_free);
         all = NULL;
     }
-    X509_free(each);
     BIO_free(input);
     ERR_clear_error();
     return all;
@@ -146,6 +155,26 @@ static bool add_fingerprint(struct buffer *out, const X509 *certificate)
     return buffer_add(out, "\n", 1);
 }
 
+static struct tls_session *session_of(const X509_STORE_CTX *store)
+{
+    return SSL_get_app_data(
+        X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx()));
+}
+
+/* Like Go, this goes by name and signature. OpenSSL would take the first CA of the issuer's name
+ * whose key identifier does not differ, and try no other. */
+static int is_issued_by(X509_STORE_CTX *store, X509 *certificate, X509 *issuer)
+{
+    if (X509_NAME_cmp(X509_get_issuer_name(certificate), X509_get_subject_name(issuer)) != 0 ||
+        ++session_of(store)->signature_checks > MAX_SIGNATURE_CHECKS)
+        return false;
+    ERR_set_mark();
+    EVP_PKEY *key = X509_get0_pubkey(issuer);
+    bool issued = key && X509_verify(certificate, key) == 1;
+    ERR_pop_to_mark();
+    return issued;
+}
+
 bool tls_set_authorities(struct tls *tls, const struct buffer *pem, struct error *error)
 {
     X509_STORE *store = NULL;
@@ -153,11 +182,13 @@ bool tls_set_authorities(struct tls *tls, const struct buffer *pem, struct error
     int64_t last_expiry = 0;
     clear_errors();
     if (pem->length) {
-        STACK_OF(X509) *all = read_certificates(pem);
+        STACK_OF(X509) *all = read_certificates(pem, true);
         if (!all)
             return error_set(error, out_of_memory ? "out of memory"
                                                   : "the CA is not a whole PEM certificate");
         bool good = (store = X509_STORE_new()) != NULL;
+        if (good)
+            X509_STORE_set_check_issued(store, is_issued_by);
         for (int i = 0; good && i < sk_X509_num(all); i++) {
             X509 *each = sk_X509_value(all, i);
             good = X509_STORE_add_cert(store, each) && add_fingerprint(&fingerprints, each);
@@ -186,7 +217,7 @@ bool tls_set_identity(struct tls *tls, const struct buffer *certificate, const s
         return true;
     }
     clear_errors();
-    struct tls read = {.chain = read_certificates(certificate)};
+    struct tls read = {.chain = read_certificates(certificate, false)};
     BIO *input = open_pem(key);
     read.certificate = read.chain ? sk_X509_shift(read.chain) : NULL;
     read.key = input ? PEM_read_bio_PrivateKey(input, NULL, refuse_password, NULL) : NULL;
@@ -252,12 +283,36 @@ static bool has_any_name(X509 *certificate, const struct buffer *names)
     return false;
 }
 
+/* OpenSSL takes a leaf that has its issuer's name and no key identifier to be self-signed. */
+static bool is_named_like_its_ca(X509_STORE_CTX *store, X509 *leaf)
+{
+    X509 *ca = NULL;
+    bool issued = X509_STORE_CTX_get1_issuer(&ca, store, leaf) == 1 && X509_check_ca(ca) == 1 &&
+                  X509_get_ext_by_NID(ca, NID_name_constraints, -1) < 0 &&
+                  X509_cmp_timeframe(NULL, X509_get0_notBefore(ca), X509_get0_notAfter(ca)) == 0;
+    X509_free(ca);
+    return issued;
+}
+
+/* Whether Go accepts what OpenSSL has objected to. Of a certificate's purpose, it checks only the
+ * extended key usage, and lets "any" stand for a server. */
+static bool go_accepts(X509_STORE_CTX *store, X509 *certificate)
+{
+    int error = X509_STORE_CTX_get_error(store);
+    if (error == X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT)
+        return is_named_like_its_ca(store, certificate);
+    return error == X509_V_ERR_INVALID_PURPOSE &&
+           (X509_STORE_CTX_get_error_depth(store) == 0 || X509_check_ca(certificate)) &&
+           (X509_get_extended_key_usage(certificate) & (XKU_SSL_SERVER | XKU_ANYEKU));
+}
+
 /* The name is checked here, inside the handshake, before our certificate would be sent. */
 static int on_verify(int good, X509_STORE_CTX *store)
 {
-    SSL *ssl = X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx());
-    struct tls_session *session = SSL_get_app_data(ssl);
+    struct tls_session *session = session_of(store);
     X509 *certificate = X509_STORE_CTX_get_current_cert(store);
+    if (!good && go_accepts(store, certificate))
+        return 1;
     if (good) {
         session->valid_from = MAX(session->valid_from, unix_time(X509_get0_notBefore(certificate)));
         session->valid_until = MIN(session->valid_until, expiry(certificate));
@@ -282,6 +337,7 @@ static SSL_CTX *new_context(void)
         return NULL;
     }
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_security_level(context, 1); /* Go accepts RSA keys of 1,024 bits */
     SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     /* So that an endless run of records with no data can't keep us inside SSL_read(). */
@@ -352,6 +408,14 @@ void tls_session_free(struct tls_session *session)
     free(session);
 }
 
+static bool is_unknown_issuer(int error)
+{
+    return error == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY ||
+           error == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN ||
+           error == X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT ||
+           error == X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE;
+}
+
 void tls_session_judge(const struct tls_session *session, struct failure *failure)
 {
     int error = session->verify_error;
@@ -363,7 +427,8 @@ void tls_session_judge(const struct tls_session *session, struct failure *failur
         bool dates = error == X509_V_ERR_CERT_HAS_EXPIRED || error == X509_V_ERR_CERT_NOT_YET_VALID;
         failure->certificate = dates ? CERTIFICATE_DATES : CERTIFICATE_ISSUER;
         error_set(&failure->error, "its certificate fails verification: %s",
-                  X509_verify_cert_error_string(error));
+                  is_unknown_issuer(error) ? "it is not signed by the CA that this node has"
+                                           : X509_verify_cert_error_string(error));
     } else if (session->lacks_client_name) {
         failure->certificate = CERTIFICATE_CLIENT_NAME;
         error_set(&failure->error,
@@ -381,6 +446,19 @@ bool tls_session_is_outdated(const struct tls_session *session, int64_t wall_now
 {
     return !session->verify_error &&
            (wall_now < session->valid_from || wall_now > session->valid_until);
+}
+
+/* The two sides share no version, cipher or key exchange, or the server wants a client certificate
+ * that we lack. The node's clients may fare better. */
+static bool is_incompatibility(int reason)
+{
+    return reason == SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE ||
+           reason == SSL_R_TLSV1_ALERT_PROTOCOL_VERSION ||
+           reason == SSL_R_TLSV1_ALERT_INSUFFICIENT_SECURITY ||
+           reason == SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED ||
+           reason == SSL_R_UNSUPPORTED_PROTOCOL || reason == SSL_R_NO_PROTOCOLS_AVAILABLE ||
+           reason == SSL_R_NO_CIPHERS_AVAILABLE || reason == SSL_R_NO_SUITABLE_GROUPS ||
+           reason == SSL_R_WRONG_SIGNATURE_TYPE;
 }
 
 /* Call with errno and the error queue cleared before the operation. */
@@ -406,7 +484,9 @@ static enum progress interpret(const struct tls_session *session, int result, sh
         return PROGRESS_FAILED;
     }
     const char *reason = ERR_reason_error_string(code);
-    failure_set(failure, FAILURE_BROKEN, reason ? reason : "unknown error");
+    failure_set(failure,
+                is_incompatibility(ERR_GET_REASON(code)) ? FAILURE_INCOMPATIBLE : FAILURE_BROKEN,
+                reason ? reason : "unknown error");
     error_wrap(&failure->error, "TLS");
     return PROGRESS_FAILED;
 }
@@ -442,6 +522,13 @@ enum progress tls_read(struct tls_session *session, void *bytes, size_t *length,
     if (result <= 0 && SSL_get_error(session->ssl, result) == SSL_ERROR_ZERO_RETURN)
         return PROGRESS_DONE;
     return interpret(session, result, interest, failure);
+}
+
+bool tls_sent_random(const struct tls_session *session, const void *random)
+{
+    unsigned char sent[SSL3_RANDOM_SIZE];
+    return SSL_get_client_random(session->ssl, sent, sizeof sent) == sizeof sent &&
+           memcmp(sent, random, sizeof sent) == 0;
 }
 
 uint64_t tls_bytes_received(const struct tls_session *session)

@@ -50,6 +50,8 @@ void tls_session_judge(const struct tls_session *session, struct failure *failur
 bool tls_session_lacks_address(const struct tls_session *session);
 /* Whether a certificate that was verified has since left its dates. */
 bool tls_session_is_outdated(const struct tls_session *session, int64_t wall_now);
+/* Whether its ClientHello had these 32 random bytes. */
+bool tls_sent_random(const struct tls_session *session, const void *random);
 /* From the socket, handshake included. */
 uint64_t tls_bytes_received(const struct tls_session *session);
 

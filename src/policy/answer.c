@@ -7,7 +7,7 @@ enum verdict answer_of_failure(enum failure_kind kind)
     static const enum verdict verdicts[] = {
         [FAILURE_REFUSED] = VERDICT_REFUSED,   [FAILURE_UNREACHABLE] = VERDICT_UNREACHABLE,
         [FAILURE_BROKEN] = VERDICT_UNREADY,    [FAILURE_UNTRUSTED] = VERDICT_UNTRUSTED,
-        [FAILURE_LOCAL] = VERDICT_LOCAL_ERROR,
+        [FAILURE_LOCAL] = VERDICT_LOCAL_ERROR, [FAILURE_INCOMPATIBLE] = VERDICT_INCONCLUSIVE,
     };
     return verdicts[kind];
 }

@@ -55,6 +55,15 @@ static void report_untrusted(struct findings *findings, const struct config *con
             config->ca_file ? config->ca_file : config->kubeconfig);
 }
 
+static bool is_usable_by_name(const struct pool *pool)
+{
+    const struct server *server;
+    POOL_FOREACH (server, pool)
+        if (server->address.family == AF_UNSPEC && server_is_usable(server))
+            return true;
+    return false;
+}
+
 static void check_server(struct findings *findings, const struct config *config,
                          const struct server *server)
 {
@@ -66,6 +75,11 @@ static void check_server(struct findings *findings, const struct config *config,
     } else if (server->sources == SOURCE_BIT(SOURCE_FORMER)) {
         finding_add(findings, FINDING_GOOD, "%s: %s has left the cluster's list, and is %s: %s",
                     pool, label.text, state_name(health->state), reason);
+    } else if (health->fault == FAULT_REFUSED && is_usable_by_name(server->pool)) {
+        finding_add(findings, FINDING_WARNING, "%s: %s is reached only by name: %s", pool,
+                    label.text, reason);
+        finding_remedy(
+            "let the proxy allow the servers' addresses, so that each has its own health");
     } else if (health->state == STATE_UNTRUSTED) {
         /* check_certificates() explains a name that kubelet needs. */
         if (health->certificate != CERTIFICATE_CLIENT_NAME)
