@@ -120,5 +120,6 @@ usec patience_recheck(const struct server *server, enum check check)
     usec usual =
         health->probing.handshake_time + MIN(latencies[0], latencies[1] ? latencies[1] : NEVER);
     usual = server_may_be_shared(server) ? MAX(usual, NEW_CONNECTION_TRIPS * health->latency) : 0;
-    return CLAMP(2 * usual, server->closing.reason == CLOSE_DEAD ? least / 2 : least, dead_after);
+    return server->closing.reason == CLOSE_DEAD ? CLAMP(2 * usual, least / 2, dead_after / 3)
+                                                : CLAMP(2 * usual, least, dead_after);
 }

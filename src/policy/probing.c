@@ -225,7 +225,7 @@ static void detect_hang(struct server *server, struct pass *pass)
     usec at = overtaken ? MAX(probing->overtaken_at, probing->sent_at) + patience_grace(server)
                         : probing->probe_at + request_timeout(server, probing->probe_at);
     if (!server->pool->probes_readyz || result->hangs || health->dead || !pass_due(pass, at) ||
-        health->heard_at <= probing->probe_at)
+        (!overtaken && health->heard_at <= probing->probe_at))
         return;
     result->hangs = true;
     if (!result->failing_since)

@@ -135,13 +135,15 @@ static bool differs(const struct reported_state *reported, const struct health *
     return reported->state != health->state || reported->usable != health->usable;
 }
 
-/* With no witness, the silences of several servers are one episode: the node's link is down. */
+/* With no witness, silences of several servers that overlap are one episode: the node's link is
+ * down. */
 static bool shares_an_episode(const struct server *server, usec now)
 {
+    const struct silence *silence = &server->health.silence;
     const struct server *other;
     POOL_FOREACH (other, server->pool)
-        if (other != server && now < other->episode_ends_at && !server->health.silence.witness &&
-            other->health.silence.suspected_at)
+        if (other != server && now < other->episode_ends_at && !silence->witness &&
+            (other->health.silence.suspected_at || other->health.resumed_at > silence->asked_at))
             return true;
     return false;
 }

@@ -73,8 +73,9 @@ int main(void)
 {
     Suite *suite = suite_create("policy");
     suite_add_tcase(suite, failover_tests());
+    suite_add_tcase(suite, half_failure_tests());
     suite_add_tcase(suite, restraint_tests());
-    suite_add_tcase(suite, question_tests());
+    suite_add_tcase(suite, probing_tests());
     suite_add_tcase(suite, dial_tests());
     suite_add_tcase(suite, choice_tests());
     suite_add_tcase(suite, member_tests());

@@ -61,8 +61,9 @@ const char *bare_held(void);
 TCase *bare_case(const char *name);
 
 TCase *failover_tests(void);
+TCase *half_failure_tests(void);
 TCase *restraint_tests(void);
-TCase *question_tests(void);
+TCase *probing_tests(void);
 TCase *dial_tests(void);
 TCase *choice_tests(void);
 TCase *member_tests(void);

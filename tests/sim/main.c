@@ -71,10 +71,10 @@ static void play_quick_set(void)
             (struct setup){
                 .name = "chaos", .seed = servers * 100, .nodes = 20, .apiservers = servers},
             10);
-    play_named((struct setup){.name = "freeze", .seed = 1, .nodes = 5000, .apiservers = 3}, 1);
-    play_named((struct setup){.name = "failing-polls", .seed = 1, .nodes = 5000, .apiservers = 3},
-               1);
-    play_named((struct setup){.name = "rebalance", .seed = 1, .nodes = 5000, .apiservers = 3}, 1);
+    static const char *const large[] = {"freeze",    "failing-polls", "lost-etcd",
+                                        "slow-etcd", "cold-return",   "rebalance"};
+    for (size_t i = 0; i < COUNT(large); i++)
+        play_named((struct setup){.name = large[i], .seed = 1, .nodes = 5000, .apiservers = 3}, 1);
 }
 
 int main(int argc, char **argv)

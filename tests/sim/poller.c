@@ -23,7 +23,8 @@ static void done(struct channel *channel, struct answer *answer, enum failure_ki
 {
     (void)failure;
     if (answer->status == 200 && channel->question == MESSAGE_POLL) {
-        referee_answered(channel->flow.node, channel->flow.api, CHECK_READ, answer);
+        if (!node_peer(&channel->flow)->server->health.checks[CHECK_READ].failing_since)
+            referee_answered(channel->flow.node, channel->flow.api, CHECK_READ, answer);
         health_polled(node_peer(&channel->flow)->server, answer->latency, world.now);
     }
     finish(channel->flow.node, answer->status);

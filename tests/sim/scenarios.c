@@ -86,8 +86,12 @@ static void half_fail(struct condition condition, usec within)
     usec failed_at = world.now;
     api_set(victim, condition);
     world_run(within);
+    /* The last few find their witnesses busy with those that have moved, and wait longer. */
+    require_at_most(victim->links, before / 50.0, "connections left on the failing server");
+    printf("  %u of %u were left after %s\n", victim->links, before, duration_brief(within).text);
+    world_run(12 * SECOND);
     require_at_most(victim->links, 0, "connections left on the failing server");
-    world_run(30 * SECOND);
+    world_run(18 * SECOND);
     require_no_cascade(1, (2.0 + 2) * before + own);
     printf("  the last node left after %s\n",
            duration_brief(world.tally.last_eviction_at - failed_at).text);

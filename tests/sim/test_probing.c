@@ -156,9 +156,9 @@ START_TEST(dead_server_that_was_handed_over_still_loses_its_connections)
     ck_assert_str_eq(bare_held(), "");
 }
 
-TCase *question_tests(void)
+TCase *probing_tests(void)
 {
-    TCase *tests = bare_case("questions");
+    TCase *tests = bare_case("probing");
     tcase_add_test(tests, new_server_is_probed_at_once_and_is_not_usable_before);
     tcase_add_test(tests, only_a_server_in_use_is_probed_fast);
     tcase_add_test(tests, with_none_usable_all_are_probed_fast);

@@ -1,0 +1,202 @@
+/* A server that half works: how soon one node leaves it, and when it must not. */
+#include "lab.h"
+
+#define MS MILLISECOND
+
+static const struct habits quiet = {0};
+
+static void assert_fault(const struct apiserver *api, enum fault fault)
+{
+    ck_assert_int_eq(lab_server(api)->health.fault, fault);
+    ck_assert_int_ne(lab_server(api)->health.state, STATE_READY);
+}
+
+START_TEST(request_to_a_server_without_etcd_is_served_elsewhere_in_3_s)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    API_SET(home, .no_etcd = true);
+    client_send(client, MESSAGE_REQUEST);
+    ASSERT_BETWEEN(lab_await_close(client), 2 * SECOND, 3 * SECOND);
+    ck_assert_ptr_ne(lab_home(client), home);
+    world_run(15 * SECOND);
+    assert_fault(home, FAULT_READYZ);
+}
+
+START_TEST(quiet_watch_leaves_a_failed_check_within_6_s)
+{
+    for (int seed = 0; seed < 200; seed++) {
+        struct client *client = lab_settle(seed, quiet);
+        API_SET(lab_home(client), .no_etcd = seed % 2, .fails_check = seed % 2 == 0);
+        ASSERT_BETWEEN(lab_await_close(client), SECOND, 6 * SECOND);
+    }
+}
+
+START_TEST(ready_server_that_fails_requests_is_left_within_18_s)
+{
+    static const unsigned statuses[] = {401, 403, 500, 504, HANGS};
+    for (int seed = 0; seed < 200; seed++) {
+        struct client *client = lab_settle(seed, quiet);
+        struct apiserver *home = lab_home(client);
+        API_SET(home, .requests = statuses[seed % COUNT(statuses)]);
+        ASSERT_BETWEEN(lab_await_close(client), 2 * SECOND, 18 * SECOND);
+        assert_fault(home, FAULT_REQUESTS);
+        API_SET(home, .requests = 0);
+        world_run(50 * SECOND);
+        ck_assert_int_eq(lab_server(home)->health.state, STATE_READY);
+    }
+}
+
+START_TEST(two_failing_servers_of_three_are_left)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client), *good = lab_next(lab_next(home));
+    struct condition failing = {.no_etcd = _i % 2, .requests = _i % 2 ? 0 : 403};
+    api_set(home, failing);
+    api_set(lab_next(home), failing);
+    ASSERT_BETWEEN(lab_await_close(client), SECOND, _i % 2 ? 6 * SECOND : 18 * SECOND);
+    ck_assert_ptr_eq(lab_home(client), good);
+}
+
+START_TEST(stuck_handlers_are_left_within_18_s_though_a_watch_ticks)
+{
+    struct client *client = lab_settle(_i, (struct habits){.ticks = true});
+    API_SET(lab_home(client), .stuck = true);
+    ASSERT_BETWEEN(lab_await_close(client), 6 * SECOND, 18 * SECOND);
+}
+
+START_TEST(one_dial_fails_on_a_certificate_without_the_clients_name)
+{
+    struct client *client = lab_settle(_i, quiet);
+    world.rules.policy = POLICY_STICKY;
+    struct apiserver *home = lab_home(client);
+    API_SET(home, .lacks_name = true);
+    for (int i = 0; i < 30; i++, world_run(10 * SECOND))
+        client_new(world.nodes, quiet);
+    ck_assert_uint_eq(world.tally.failed_handshakes, 1);
+    assert_fault(home, FAULT_CERTIFICATE);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(frozen_server_is_left_though_all_are_untrusted)
+{
+    struct client *client = lab_settle(_i, quiet);
+    lab_set_all((struct condition){.untrusted = true});
+    pool_set_checks(world.nodes->pool, true, true, world.now);
+    node_settle(world.nodes);
+    world_run(MINUTE);
+    API_SET(lab_home(client), .untrusted = true, .frozen = true);
+    ASSERT_BETWEEN(lab_await_close(client), 1499 * MS, 4 * SECOND);
+    lab_set_all((struct condition){0});
+    world_run(12 * SECOND);
+    ck_assert_uint_eq(pool_count_usable(world.nodes->pool), 3);
+}
+
+START_TEST(client_that_no_probe_explains_is_not_sent_back)
+{
+    lab_build(_i, 3);
+    world.setup.no_credentials = true;
+    world.rules.policy = _i % 2 ? POLICY_STICKY : POLICY_LEAST_CONN;
+    node_boot(world.nodes);
+    world_run(SECOND);
+    struct client *client =
+        client_new(world.nodes, (struct habits){.period = SECOND, .impatient = true});
+    world_run(SECOND);
+    struct apiserver *home = lab_home(client);
+    /* An error looks like kubectl's short visit, so only a hang moves a sticky node. */
+    API_SET(home, .requests = _i % 2 ? HANGS : 504);
+    world_run(30 * SECOND);
+    ck_assert_ptr_ne(lab_home(client), home);
+    ck_assert_uint_eq(client->closes, 1);
+}
+
+START_TEST(flow_that_is_not_acknowledged_is_lost_though_its_server_sends_on_it)
+{
+    struct client *client = lab_settle(_i, (struct habits){.ticks = true});
+    client->flow->unheard = true;
+    client_send(client, MESSAGE_REQUEST);
+    ASSERT_BETWEEN(lab_await_close(client), 16 * SECOND, 25 * SECOND);
+    ck_assert_uint_eq(world.tally.closed[CLOSE_LOST], 1);
+}
+
+START_TEST(only_a_far_slower_server_is_avoided)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    API_SET(home, .slow = _i % 2 ? 800 * MS : 80 * MS);
+    world_run(10 * SECOND);
+    for (int i = 0; i < 29; i++, world_run(200 * MS))
+        client_new(world.nodes, quiet);
+    ck_assert_uint_eq(home->links, _i % 2 ? 1 : 10);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(peer_that_has_just_recovered_is_no_witness_for_12_s)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *other = lab_next(lab_home(client));
+    lab_set_all((struct condition){.no_etcd = true});
+    world_run(30 * SECOND);
+    API_SET(other, .no_etcd = false);
+    ASSERT_BETWEEN(lab_await_close(client), 12 * SECOND, 20 * SECOND);
+}
+
+START_TEST(link_drop_closes_nothing)
+{
+    struct client *busy = lab_settle(_i, (struct habits){.period = SECOND});
+    world.rules.probe_interval = _i % 2 ? MINUTE : 2 * SECOND;
+    node_set_offline(world.nodes, true);
+    world_run(world_draw(8 * SECOND, 30 * SECOND));
+    node_set_offline(world.nodes, false);
+    world_run(2 * MINUTE);
+    ck_assert_uint_eq(busy->closes, 0);
+}
+
+START_TEST(rough_link_is_one_episode_in_the_log)
+{
+    lab_settle(_i, (struct habits){.period = SECOND});
+    for (int i = 0; i < 40; i++) {
+        node_set_offline(world.nodes, true);
+        world_run(world_draw(2 * SECOND, 4 * SECOND));
+        node_set_offline(world.nodes, false);
+        world_run(world_draw(2 * SECOND, 8 * SECOND));
+    }
+    world_run(2 * MINUTE);
+    ck_assert_uint_gt(world.tally.deaths, 20);
+    /* A first death and its recovery, at worst on two servers, and one summary for each server. */
+    ASSERT_BETWEEN(world.tally.log_lines, 2, 9);
+}
+
+START_TEST(idle_node_with_three_clients_asks_under_1_7_times_a_second)
+{
+    lab_settle(_i, quiet);
+    client_new(world.nodes, quiet);
+    client_new(world.nodes, quiet);
+    world_run(20 * SECOND);
+    world_mark();
+    world_run(1000 * SECOND);
+    ASSERT_BETWEEN(world.tally.probes + world.tally.pings + world.tally.polls, 1500, 1620);
+    ck_assert_uint_eq(world.tally.handshakes, 0);
+}
+
+TCase *half_failure_tests(void)
+{
+    const TTest *seeded[] = {
+        request_to_a_server_without_etcd_is_served_elsewhere_in_3_s,
+        two_failing_servers_of_three_are_left,
+        stuck_handlers_are_left_within_18_s_though_a_watch_ticks,
+        one_dial_fails_on_a_certificate_without_the_clients_name,
+        frozen_server_is_left_though_all_are_untrusted,
+        client_that_no_probe_explains_is_not_sent_back,
+        flow_that_is_not_acknowledged_is_lost_though_its_server_sends_on_it,
+        only_a_far_slower_server_is_avoided,
+        peer_that_has_just_recovered_is_no_witness_for_12_s,
+        link_drop_closes_nothing,
+        rough_link_is_one_episode_in_the_log,
+        idle_node_with_three_clients_asks_under_1_7_times_a_second,
+    };
+    TCase *tests = lab_case("half failures", seeded, COUNT(seeded));
+    tcase_add_test(tests, quiet_watch_leaves_a_failed_check_within_6_s);
+    tcase_add_test(tests, ready_server_that_fails_requests_is_left_within_18_s);
+    return tests;
+}
