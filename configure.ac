@@ -51,7 +51,9 @@ AC_DEFUN([APILB_TRY], [
     apilb_saved=$CFLAGS
     CFLAGS="$WARNING_CFLAGS $HARDENING_CFLAGS $CFLAGS -Werror $2"
     AC_LINK_IFELSE([AC_LANG_SOURCE([[#include <string.h>
-                                     int main(void) { return 0; }]])],
+                                     static char bytes[9];
+                                     int main(int count, char **words)
+                                     { return memset(bytes, 0, (size_t)count) == *words; }]])],
         [AC_MSG_RESULT([yes]); $1="$$1 $2"], [AC_MSG_RESULT([no])])
     CFLAGS=$apilb_saved
 ])
@@ -74,7 +76,9 @@ for flag in -Wl,-z,relro -Wl,-z,now -Wl,-z,noexecstack -Wl,--as-needed; do
 done
 dnl Packed relocations save 0.5 MiB of RSS. An older libc would link with them, and then crash.
 AS_IF([test "$enable_static_binary" = yes],
-    [BINARY_LDFLAGS=-static-pie
+    [APILB_TRY([BINARY_LDFLAGS], [-static-pie])
+     dnl On 32-bit x86, glibc's fortified memset can't be linked into a static PIE.
+     : ${BINARY_LDFLAGS:=-static}
      AC_COMPILE_IFELSE([AC_LANG_SOURCE([[#include <features.h>
                                          _Static_assert(__GLIBC_PREREQ(2, 36), "too old");]])],
          [APILB_TRY([BINARY_LDFLAGS], [-Wl,-z,pack-relative-relocs])])],

@@ -27,18 +27,27 @@ enter_build() {
     cd "$BUILD/$1" || exit
 }
 
-# enter_static_build MACHINE: no -g, which would put this directory's path in the build ID.
+# enter_static_build MACHINE: also fills bundled/ with the libraries' list and copyright notices.
 enter_static_build() {
+    local libraries library
     cross_toolchain "$1"
-    enter_build "static-$1" --enable-static-binary CFLAGS=-O2 "${TOOLCHAIN[@]}"
-    describe_libraries
+    libraries=$(list_libraries)
+    # No -g, which would put this directory's path in the build ID. configure ignores BUNDLED, but a
+    # change of any argument starts the build afresh, so the binary has the libraries listed.
+    enter_build "static-$1" --enable-static-binary CFLAGS=-O2 "${TOOLCHAIN[@]}" \
+        BUNDLED="${libraries//$'\n'/, }"
+    mkdir -p bundled
+    echo "$libraries" >bundled/libraries
+    for library in "${LIBRARIES[@]}"; do
+        install -m 644 "$SYSROOT/usr/share/doc/${library##*:}/copyright" \
+            "bundled/${library%%:*}.copyright" 2>/dev/null ||
+            say "The copyright notice of ${library%%:*} was not found, and is left out"
+    done
 }
 
-# Fills bundled/ with a list of "NAME VERSION [DEBIAN-SOURCE VERSION]" and with copyright notices.
-describe_libraries() {
+# Prints "NAME VERSION" for each library, and on Debian "SOURCE-PACKAGE VERSION" after that.
+list_libraries() {
     local library name module package version source
-    rm -rf bundled
-    mkdir bundled
     for library in "${LIBRARIES[@]}"; do
         IFS=: read -r name module package <<<"$library"
         # shellcheck disable=SC2016 # the ${...} are dpkg-query's
@@ -47,15 +56,13 @@ describe_libraries() {
             source=${source%%$'\n'*}
             version=${source#* }
             version=${version%%-*}
-            install -m 644 "$SYSROOT/usr/share/doc/$package/copyright" "bundled/$name.copyright" ||
-                say "The copyright notice of $name is left out"
         elif [[ $module ]]; then
             version=$(pkg-config --modversion "$module")
         else
             version=$(getconf GNU_LIBC_VERSION 2>/dev/null) || continue
         fi
         echo "$name ${version##* }${source:+ $source}"
-    done >bundled/libraries
+    done
 }
 
 # install_tree DIRECTORY PREFIX UNIT-DIRECTORY [MAKE-VARIABLE...]: without a configuration, which

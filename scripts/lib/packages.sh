@@ -19,7 +19,7 @@ declare -A PACKAGES=(
     [cross-aarch64]="gcc-aarch64-linux-gnu"
     [cross-i686]="gcc-i686-linux-gnu"
     [portable]="qemu-user-static musl-tools"
-    [fleet]="ansible-core rpmlint lintian init-system-helpers python3-configobj python3-jinja2
+    [fleet]="ansible-core rpmlint lintian cpio init-system-helpers python3-configobj python3-jinja2
         python3-jsonpatch python3-jsonschema python3-netifaces python3-oauthlib python3-requests
         python3-serial"
     [kube-proxy]="iptables conntrack"

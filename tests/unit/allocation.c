@@ -1,6 +1,8 @@
 /* Makes allocations fail. The linker's --wrap sends apilb's calls here, but not its libraries'. */
 #include "unit.h"
 
+#include <jansson.h>
+
 static struct {
     size_t successes, failures;
     bool failed;
@@ -36,6 +38,7 @@ WRAP(strndup, (const char *text, size_t size), (text, size))
 
 void fail_allocations(size_t successes, size_t failures)
 {
+    json_set_alloc_funcs(__real_malloc, free); /* in a static link, jansson is wrapped too */
     plan.successes = successes;
     plan.failures = failures;
     plan.failed = false;

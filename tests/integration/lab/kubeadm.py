@@ -27,6 +27,11 @@ def bootstrap(cluster: Cluster, endpoint: str = "127.0.0.1:6443") -> Process:
          "controlPlaneEndpoint": endpoint, "certificatesDir": str(cluster.pki.directory)},
         KUBELET_SETTINGS])))
 
+    # Older versions of kubeadm wait for this node, to annotate it.
+    cluster.kubectl("apply", "--filename=-", stdin=json.dumps({
+        "apiVersion": "v1", "kind": "Node", "metadata": {
+            "name": first.host.name, "labels": {"kubernetes.io/hostname": first.host.name}}}))
+
     # cluster-info is a copy of the cluster in the kubeconfig that kubeadm is given.
     kubeconfig = cluster.directory / "kubeadm.conf"
     kubeconfig.write_text(cluster.pki.kubeconfig("admin", f"https://{endpoint}"))

@@ -21,7 +21,6 @@ KUBELET_SETTINGS = {
     "kind": "KubeletConfiguration",
     "cgroupDriver": "cgroupfs",
     "cgroupsPerQOS": False,
-    "enforceNodeAllocatable": ["none"],
     "failCgroupV1": False,
     "failSwapOn": False,
     "localStorageCapacityIsolation": False,
@@ -120,6 +119,7 @@ class Node(Host):
         """Runs kubelet on the files that are there, as kubeadm's systemd drop-in does."""
         self.start_containerd()
         return self.spawn("kubelet", ["kubelet", f"--node-ip={self.ip}", *flags,
+                                      "--enforce-node-allocatable=",
                                       f"--container-runtime-endpoint=unix://{CRI_SOCKET}",
                                       f"--config={KUBELET_SETTINGS_FILE}",
                                       f"--kubeconfig={KUBELET_CONF}"])

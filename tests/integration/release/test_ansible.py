@@ -61,8 +61,8 @@ def fleet(bare, cluster, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["deb", "rpm", "tar.gz"])
-def test_installs_changes_nothing_twice_and_upgrades_under_load(fleet, bare, cluster, site, tmp_path,
-                                                                kind):
+def test_installs_changes_nothing_twice_and_upgrades_under_load(fleet, bare, cluster, site,
+                                                                tmp_path, kind):
     if kind == "rpm":
         prepare_rpm(bare.box)
     if kind != "deb":
@@ -86,7 +86,9 @@ def test_installs_changes_nothing_twice_and_upgrades_under_load(fleet, bare, clu
 def test_bad_configuration_stops_at_the_first_host_every_time(fleet, bare, serve, tmp_path):
     (tmp_path / "second").mkdir()
     with booted(tmp_path / "second") as second:
-        fleet.add("second", second)
+        # The two boxes share one network.
+        fleet.add("second", second,
+                  apilb_config={"listen": "127.0.0.2:6443", "admin": "127.0.0.2:6449"})
         fleet.run("--limit=first")
         pid, good = bare.pid, bare.box.run("cat", CONFIG)
         serve(Server("127.0.0.1", 7443))
@@ -97,6 +99,10 @@ def test_bad_configuration_stops_at_the_first_host_every_time(fleet, bare, serve
             assert (bare.pid, bare.box.run("cat", CONFIG)) == (pid, good)
             assert whoami()
         assert not second.exists("/usr/sbin/apilb")
+
+        changed = fleet.run(apilb_config={})[1]
+        assert changed["first"] == 0 < changed["second"]
+        assert whoami("127.0.0.2:6443")
 
 
 def test_no_usable_server_fails_the_run_unless_waiting_is_off(fleet, bare):

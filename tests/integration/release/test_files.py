@@ -32,6 +32,7 @@ def test_package_has_the_static_binary_its_libraries_and_the_guides(machine, kin
     assert binary == released("binary", machine).read_bytes()
     headers = output_of("readelf", "--file-header", "--segments", "--dynamic", tree / program)
     assert ELF_MACHINES[machine] in headers and not re.search("INTERP|NEEDED", headers)
+    assert re.search(r"Type: +DYN", headers) and "GNU_RELRO" in headers
     assert f"ExecStart=/{program} " in next(tree.rglob("apilb.service")).read_text()
     assert not (tree / "etc/apilb").exists()
 
