@@ -59,7 +59,14 @@ libapilb_a_SOURCES = \
 	src/daemon/pool_table.c src/daemon/pool_table.h \
 	src/daemon/restart.c src/daemon/restart.h \
 	src/daemon/settings.c src/daemon/settings.h \
-	src/daemon/static_pods.c src/daemon/static_pods.h \
+	src/files/files.c src/files/files.h \
+	src/files/helper.c src/files/helper.h \
+	src/files/message.c src/files/message.h \
+	src/files/paths.c src/files/paths.h \
+	src/files/static_pods.c src/files/static_pods.h \
+	src/files/table.c src/files/table.h \
+	src/files/watch.c src/files/watch.h \
+	src/files/worker.c src/files/worker.h \
 	src/format/endpoints.c src/format/endpoints.h \
 	src/format/handover.c src/format/handover.h \
 	src/format/hello.c src/format/hello.h \
@@ -82,10 +89,10 @@ libapilb_a_SOURCES = \
 	src/net/resolver.c src/net/resolver.h \
 	src/net/search_list.c src/net/search_list.h \
 	src/net/tls.c src/net/tls.h \
-	src/net/watcher.c src/net/watcher.h \
 	src/os/clock.c src/os/clock.h \
 	src/os/file.c src/os/file.h \
 	src/os/log.c src/os/log.h \
+	src/os/privilege.c src/os/privilege.h \
 	src/os/process.c src/os/process.h \
 	src/os/socket.c src/os/socket.h \
 	src/os/systemd.c src/os/systemd.h \

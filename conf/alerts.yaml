@@ -80,6 +80,27 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused its configuration, and runs on an older one"
 
+      - alert: ApilbFileStuck
+        expr: apilb_files_stuck > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A disk on {{ $labels.instance }} does not answer; `apilb status` names the file"
+
+      - alert: ApilbSaveFailing
+        expr: apilb_file_write_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} can't write apilb's state directory"
+
+      - alert: ApilbFileHelperDown
+        expr: apilb_file_helper_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "apilb on {{ $labels.instance }} follows no credentials until it restarts"
+
       - alert: ApilbCredentialExpiring
         expr: apilb_credential_expiry_timestamp_seconds - time() < 7 * 24 * 3600
         for: 15m

@@ -2,12 +2,12 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "files/paths.h"
 #include "os/clock.h"
 #include "os/file.h"
 
 #include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -17,16 +17,15 @@
 enum exit_status command_reload(struct flags flags)
 {
     struct cli_option option = {.name = "--pid"};
-    const char *directory = getenv("RUNTIME_DIRECTORY");
+    struct path path = paths_reload_result();
     uint64_t pid;
     if (!terminal_options(flags, &option, 1))
         return EXIT_USAGE;
-    if (!directory || !option.value || !text_to_number(option.value, INT32_MAX, &pid) || !pid)
+    if (!path.text[0] || !option.value || !text_to_number(option.value, INT32_MAX, &pid) || !pid)
         return terminal_fail(EXIT_USAGE,
                              "reload needs --pid, and the daemon's RUNTIME_DIRECTORY; by "
                              "hand, use `systemctl reload apilb` or send SIGHUP");
 
-    struct path path = path_join(directory, RELOAD_RESULT_NAME);
     if (unlink(path.text) != 0 && errno != ENOENT)
         return terminal_fail(EXIT_RUNTIME, "%s: %s", path.text, strerror(errno));
     if (kill((pid_t)pid, SIGHUP) != 0)

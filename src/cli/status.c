@@ -145,6 +145,21 @@ static void add_pool(struct buffer *out, const json_t *pool, const char *already
     add_error(out, "  expect: ", pool, "expect_error");
 }
 
+static void add_files(struct buffer *out, const json_t *files)
+{
+    const json_t *file;
+    size_t i;
+    add_error(out, "files: ", files, "error");
+    add_error(out, "files: can't save ", files, "write_error");
+    json_array_foreach (json_object_get(files, "stuck"), i, file) {
+        struct error label;
+        error_set(&label, "files: a %s has been stuck for %s: ",
+                  strcmp(json_text_of(file, "operation"), "write") == 0 ? "write" : "read",
+                  duration_of(file, "seconds").text);
+        add_error(out, label.text, file, "path");
+    }
+}
+
 static void add_status(struct buffer *out, const json_t *root)
 {
     size_t i;
@@ -155,6 +170,7 @@ static void add_status(struct buffer *out, const json_t *root)
     add_error(out, "The configuration is refused, and the last good one is in force: ",
               json_object_get(root, "config"), "error");
     add_error(out, "credentials: ", json_object_get(root, "credentials"), "error");
+    add_files(out, json_object_get(root, "files"));
     json_array_foreach (json_object_get(root, "pools"), i, pool)
         add_pool(out, pool, json_text_of(json_object_get(root, "credentials"), "error"));
 }

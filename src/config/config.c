@@ -335,6 +335,22 @@ struct config *config_new(const struct config_input *input, struct error *error)
     return NULL;
 }
 
+const char *config_path(struct flags flags)
+{
+    const char *path = config_path_flag(flags.count, flags.items);
+    return path ? path : DEFAULT_CONFIG_PATH;
+}
+
+struct config *config_from_text(struct flags flags, const struct buffer *text, struct error *error)
+{
+    struct config_input input = {.flag_count = flags.count,
+                                 .flags = flags.items,
+                                 .path = config_path(flags),
+                                 .text = text->data,
+                                 .length = text->length};
+    return config_new(&input, error);
+}
+
 static void pool_config_clear(struct pool_config *pool)
 {
     free(pool->name);

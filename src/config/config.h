@@ -76,10 +76,21 @@ struct config_input {
     size_t length;
 };
 
+#define DEFAULT_CONFIG_PATH SYSCONFDIR "/apilb/apilb.yaml"
+
+struct flags {
+    int count;
+    char *const *items;
+};
+
 /* The value of the last --config among the flags, or NULL. */
 const char *config_path_flag(int flag_count, char *const *flags);
 /* NULL on error, with "PATH:LINE: CAUSE" or "--FLAG: CAUSE", which never quotes a password. */
 struct config *config_new(const struct config_input *input, struct error *error);
+/* The value of the last --config, or else the default. */
+const char *config_path(struct flags flags);
+/* config_new(), for the text of the file at config_path(). */
+struct config *config_from_text(struct flags flags, const struct buffer *text, struct error *error);
 void config_free(struct config *config);
 const struct pool_config *config_find_pool(const struct config *config, const char *name);
 /* False, with the cause, if the host is one of the configuration's own listeners. */

@@ -1,5 +1,6 @@
 #include "config/kubeconfig.h"
 
+#include "base/random.h"
 #include "base/text.h"
 #include "config/file_text.h"
 #include "config/seed.h"
@@ -229,11 +230,50 @@ struct kubeconfig *kubeconfig_new(const char *path, const char *text, size_t len
     return NULL;
 }
 
+static bool has_user(const struct kubeconfig *kubeconfig)
+{
+    return material_is_given(&kubeconfig->certificate) || material_is_given(&kubeconfig->token) ||
+           kubeconfig->unsupported;
+}
+
+/* Most beginnings of a kubeconfig are valid YAML, and so is an empty file. */
+static bool is_half_written(const struct kubeconfig *old, const struct kubeconfig *kubeconfig,
+                            const struct buffer *text)
+{
+    const struct buffer *before = &old->text;
+    bool is_prefix =
+        text->length < before->length && memcmp(text->data, before->data, text->length) == 0;
+    return file_text_is_cut_short(text, before) || (has_user(old) && !has_user(kubeconfig)) ||
+           (is_prefix && material_is_given(&old->ca) && !material_is_given(&kubeconfig->ca));
+}
+
+bool kubeconfig_update(struct kubeconfig **current, const char *path, const struct buffer *text,
+                       struct error *error)
+{
+    struct kubeconfig *kubeconfig = NULL;
+    if (text->data) {
+        if (!(kubeconfig = kubeconfig_new(path, text->data, text->length, error)))
+            return false;
+        kubeconfig->path_hash = hash_bytes(0, path, strlen(path));
+        buffer_assign(&kubeconfig->text, text);
+    }
+    if (kubeconfig && *current && kubeconfig->path_hash == (*current)->path_hash &&
+        is_half_written(*current, kubeconfig, text)) {
+        kubeconfig_free(kubeconfig);
+        return error_set(
+            error, "%s is empty, half written or has lost its user; the last good one stays", path);
+    }
+    kubeconfig_free(*current);
+    *current = kubeconfig;
+    return true;
+}
+
 void kubeconfig_free(struct kubeconfig *kubeconfig)
 {
     if (!kubeconfig)
         return;
     free(kubeconfig->tls_server_name);
+    buffer_clear(&kubeconfig->text);
     material_clear(&kubeconfig->ca);
     material_clear(&kubeconfig->certificate);
     material_clear(&kubeconfig->key);

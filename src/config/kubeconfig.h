@@ -18,11 +18,17 @@ struct kubeconfig {
     char *tls_server_name;
     struct material ca, certificate, key, token;
     const char *unsupported; /* "exec", "auth-provider" or "username", if the user needs that */
+    struct buffer text;      /* these two are kubeconfig_update()'s */
+    uint64_t path_hash;
 };
 
 /* NULL on error, with "PATH:LINE: CAUSE", which never quotes a credential. */
 struct kubeconfig *kubeconfig_new(const char *path, const char *text, size_t length,
                                   struct error *error);
+/* Replaces *current, unless the text is broken or half written. Text with no data, as of a file
+ * that is absent, makes it NULL. */
+bool kubeconfig_update(struct kubeconfig **current, const char *path, const struct buffer *text,
+                       struct error *error);
 bool material_is_given(const struct material *material);
 void kubeconfig_free(struct kubeconfig *kubeconfig);
 

@@ -40,6 +40,10 @@ void admin_summary(const struct report *report, struct error *summary)
     if (report->config_error[0])
         buffer_printf(&line, "CONFIGURATION REFUSED, running on the last good one (%.200s); ",
                       report->config_error);
+    if (!report->files.helper_pid)
+        buffer_printf(&line, "NO FILE HELPER; ");
+    if (report->files.stuck_count)
+        buffer_printf(&line, "FILE STUCK (%.200s); ", report->files.stuck[0].path);
     for (size_t i = 0; i < report->pool_count; i++) {
         const struct pool_report *pool = &report->pools[i];
         unsigned listed = 0;

@@ -5,12 +5,15 @@
 #include "daemon/restart.h"
 #include "os/clock.h"
 #include "os/log.h"
+#include "os/privilege.h"
 #include "os/process.h"
 
 #include <inttypes.h>
+#include <openssl/crypto.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 /* Descriptors that clients can't have: our own, the admin endpoint's, the pipes', and some for
@@ -31,7 +34,10 @@ struct daemon {
     struct timer update;
     bool stopping;
     bool wait_for_ports; /* only during the second pass of configure_first() */
-    struct watcher *watcher;
+    enum exit_status status;
+    struct inherited *inherited; /* until the start is complete */
+    size_t inherited_count;
+    bool must_restart_for_helper; /* one that we forked now would lack our old capability */
     struct http_server *admin;
     struct event *signals[COUNT(signals)];
     struct timer watchdog;
@@ -39,7 +45,7 @@ struct daemon {
     usec started_at;
     int64_t start_time; /* read once, since alerts take any change for a restart */
     uint64_t reloads, failed_reloads;
-    struct error config_error, summary;
+    struct error config_error, helper_error, privilege_error, summary;
 };
 
 static void fill_report(const struct daemon *daemon, struct report *report)
@@ -56,6 +62,9 @@ static void fill_report(const struct daemon *daemon, struct report *report)
                               .dropped_log_lines = log_dropped(),
                               .client_expiry = tls_identity_expiry(credentials->tls),
                               .ca_expiry = tls_authorities_expiry(credentials->tls)};
+    files_report(daemon->upstream.files, &report->files);
+    report->files.error =
+        report->files.helper_pid ? daemon->privilege_error.text : daemon->helper_error.text;
     pool_table_report(&daemon->pools, report);
     for (size_t i = 0; i < report->pool_count; i++)
         listeners_report(daemon->listeners, &report->pools[i]);
@@ -71,7 +80,8 @@ static void make_page(const char *path, struct http_page *page, void *owner)
 static bool has_room(const char *pool, void *owner)
 {
     struct daemon *daemon = owner;
-    return !pool[0] || admission_has_room(&pool_table_find(&daemon->pools, pool)->io->clients);
+    return daemon->pools.config &&
+           (!pool[0] || admission_has_room(&pool_table_find(&daemon->pools, pool)->io->clients));
 }
 
 static bool is_listener(const struct host *host, void *owner)
@@ -127,8 +137,11 @@ static void update(void *owner)
 static void refresh_files(void *owner)
 {
     struct daemon *daemon = owner;
-    pool_table_refresh(&daemon->pools, daemon->watcher);
-    listeners_refresh(daemon->listeners, daemon->pools.config, daemon->watcher);
+    if (!daemon->pools.config)
+        return;
+    pool_table_refresh(&daemon->pools);
+    listeners_refresh(daemon->listeners, daemon->pools.config);
+    process_trim_memory();
 }
 
 /* Takes over `config`. On failure the old one stays in force. The caller refreshes the files. */
@@ -148,8 +161,7 @@ static bool apply(struct daemon *daemon, struct config *config, struct error *er
 
 static enum exit_status load_and_apply(struct daemon *daemon, struct error *error)
 {
-    struct buffer text = {0};
-    struct config *config = settings_load(daemon->flags, &text, error);
+    struct config *config = settings_load(daemon->flags, daemon->upstream.files, error);
     enum exit_status status = EXIT_USAGE;
     if (config && !daemon->pools.config && !daemon->wait_for_ports) {
         log_configure(config->log_level, config->log_json);
@@ -157,17 +169,14 @@ static enum exit_status load_and_apply(struct daemon *daemon, struct error *erro
     }
     if (config)
         status = apply(daemon, config, error) ? EXIT_OK : EXIT_RUNTIME;
-    if (status == EXIT_OK && systemd_present())
-        settings_keep_as_last_good(daemon->flags, &text);
-    buffer_clear(&text);
     return status;
 }
 
-static void reload(struct daemon *daemon)
+static enum offer_verdict reload(struct daemon *daemon, struct error *error)
 {
-    struct error *error = &daemon->config_error, ignored;
     systemd_notify("RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now());
-    if (load_and_apply(daemon, error) == EXIT_OK) {
+    bool accepted = load_and_apply(daemon, error) == EXIT_OK;
+    if (accepted) {
         daemon->reloads++;
         error->text[0] = '\0';
         log_info("the configuration is reloaded");
@@ -175,19 +184,18 @@ static void reload(struct daemon *daemon)
         daemon->failed_reloads++;
         log_error("the configuration is refused, and the old one stays in force: %s", error->text);
     }
-    watcher_refresh(daemon->watcher);
+    daemon->config_error = *error;
+    refresh_files(daemon);
     update(daemon);
-    const char *directory = getenv("RUNTIME_DIRECTORY");
-    if (directory)
-        file_replace(directory, RELOAD_RESULT_NAME, error->text, strlen(error->text), &ignored);
     systemd_notify("READY=1");
+    return accepted ? OFFER_ACCEPTED : OFFER_REFUSED;
 }
 
 static void on_signal(evutil_socket_t number, short what UNUSED, void *owner)
 {
     struct daemon *daemon = owner;
     if (number == SIGHUP)
-        reload(daemon);
+        files_reload(daemon->upstream.files);
     else
         daemon->stopping = true;
 }
@@ -202,41 +210,6 @@ static void notify_watchdog(void *owner)
     timer_set(&daemon->watchdog, clock_now() + limit / (sent ? 3 : 20));
 }
 
-static bool create_parts(struct daemon *daemon)
-{
-    static const struct listeners_handlers handlers = {.has_room = has_room,
-                                                       .accepted = on_accepted};
-    struct loop *loop = daemon->upstream.loop;
-    for (size_t i = 0; i < COUNT(signals); i++)
-        if (!(daemon->signals[i] =
-                  evsignal_new(loop_events(loop), signals[i], on_signal, daemon)) ||
-            evsignal_add(daemon->signals[i], NULL) != 0)
-            return false;
-    return (daemon->upstream.credentials = credentials_new()) &&
-           (daemon->upstream.routes = routes_new(loop, is_listener, daemon)) &&
-           (daemon->listeners = listeners_new(loop, &handlers, daemon)) &&
-           (daemon->pools.relays = relay_hub_new(loop, &connection_relay_handlers)) &&
-
-           (daemon->watcher = watcher_new(loop, refresh_files, daemon)) &&
-           (daemon->admin = http_server_new(loop, make_page, daemon));
-}
-
-static void free_parts(struct daemon *daemon)
-{
-    http_server_free(daemon->admin);
-    watcher_free(daemon->watcher);
-    listeners_free(daemon->listeners);
-    pool_table_clear(&daemon->pools);
-    relay_hub_free(daemon->pools.relays);
-    routes_free(daemon->upstream.routes);
-    credentials_free(daemon->upstream.credentials);
-    timer_set(&daemon->update, NEVER);
-    timer_set(&daemon->watchdog, NEVER);
-    for (size_t i = 0; i < COUNT(signals); i++)
-        if (daemon->signals[i])
-            event_free(daemon->signals[i]);
-}
-
 /* Under systemd, fall back to the last good configuration, so that one bad push can't cut off a
  * fleet. */
 static enum exit_status configure_or_fall_back(struct daemon *daemon, struct error *error)
@@ -245,7 +218,8 @@ static enum exit_status configure_or_fall_back(struct daemon *daemon, struct err
     enum exit_status status = load_and_apply(daemon, error);
     if (status == EXIT_OK)
         return status;
-    struct config *last_good = systemd_present() ? settings_load_last_good(daemon->flags) : NULL;
+    struct config *last_good =
+        systemd_present() ? settings_load_last_good(daemon->flags, daemon->upstream.files) : NULL;
     if (!last_good || !apply(daemon, last_good, &ignored))
         return status;
     daemon->config_error = *error;
@@ -270,20 +244,19 @@ static enum exit_status configure_first(struct daemon *daemon)
     return status;
 }
 
-static enum exit_status start(struct daemon *daemon, struct inherited *inherited, size_t count)
+static void finish_start(struct daemon *daemon)
 {
-    listeners_inherit(daemon->listeners, inherited, count);
-    enum exit_status status = configure_first(daemon);
-    if (status != EXIT_OK)
-        return status; /* what is stored stays stored, for a later try */
-
+    struct inherited *inherited = daemon->inherited;
+    size_t count = daemon->inherited_count;
     struct handover record = {0};
     restart_read_record(inherited, count, &record);
     const struct pool_entry *first = TAILQ_FIRST(&daemon->pools.entries);
     saved_import(first->sources->saved, &record.saved_list);
-    watcher_refresh(daemon->watcher);
+    refresh_files(daemon);
     restart_take_over(&daemon->pools, inherited, count, &record);
     handover_clear(&record);
+    free(inherited);
+    daemon->inherited = NULL;
     update(daemon);
 
     const struct pool_config *config = first->sources->pool_config;
@@ -293,7 +266,105 @@ static enum exit_status start(struct daemon *daemon, struct inherited *inherited
     /* Not once a server is usable: on a control-plane node, kubelet starts the apiserver. */
     systemd_notify("READY=1");
     notify_watchdog(daemon);
-    return EXIT_OK;
+}
+
+static enum offer_verdict on_offered(struct error *cause, void *owner)
+{
+    struct daemon *daemon = owner;
+    if (daemon->pools.config)
+        return reload(daemon, cause);
+    enum exit_status status = configure_first(daemon);
+    if (status == EXIT_OK) {
+        finish_start(daemon);
+        return daemon->config_error.text[0] ? OFFER_LAST_GOOD : OFFER_ACCEPTED;
+    }
+    /* What is stored stays stored, for a later try. Another offer comes when a stuck file answers.
+     */
+    if (!files_is_pending(daemon->upstream.files, config_path(daemon->flags))) {
+        daemon->status = status;
+        daemon->stopping = true;
+    }
+    return OFFER_REFUSED;
+}
+
+static void on_helper_lost(void *owner)
+{
+    struct daemon *daemon = owner;
+    const char *plan = "starting another";
+    if (daemon->pools.config && !daemon->must_restart_for_helper) {
+        files_respawn(daemon->upstream.files, daemon->pools.config);
+    } else if (daemon->pools.config && !restart_is_lossless(&daemon->pools)) {
+        plan = "files are not followed or saved until a restart, which waits until it can carry "
+               "every connection";
+    } else {
+        plan = "exiting, for a new start";
+        daemon->status = EXIT_RUNTIME;
+        daemon->stopping = true;
+    }
+    struct error error;
+    error_set(&error, "the file helper has gone: %s", plan);
+    if (strcmp(error.text, daemon->helper_error.text) != 0 || !daemon->must_restart_for_helper)
+        log_error("%s", error.text);
+    daemon->helper_error = error;
+    if (daemon->pools.config)
+        timer_expedite(&daemon->update, 0);
+}
+
+static bool create_parts(struct daemon *daemon)
+{
+    static const struct listeners_handlers handlers = {.has_room = has_room,
+                                                       .accepted = on_accepted};
+    struct loop *loop = daemon->upstream.loop;
+    const struct files *files = daemon->upstream.files;
+    for (size_t i = 0; i < COUNT(signals); i++)
+        if (!(daemon->signals[i] =
+                  evsignal_new(loop_events(loop), signals[i], on_signal, daemon)) ||
+            evsignal_add(daemon->signals[i], NULL) != 0)
+            return false;
+    return (daemon->upstream.credentials = credentials_new()) &&
+           (daemon->upstream.routes = routes_new(loop, files, is_listener, daemon)) &&
+           (daemon->listeners = listeners_new(loop, files, &handlers, daemon)) &&
+           (daemon->pools.relays = relay_hub_new(loop, &connection_relay_handlers)) &&
+           (daemon->admin = http_server_new(loop, make_page, daemon));
+}
+
+static void free_parts(struct daemon *daemon)
+{
+    http_server_free(daemon->admin);
+    listeners_free(daemon->listeners);
+    pool_table_clear(&daemon->pools);
+    relay_hub_free(daemon->pools.relays);
+    routes_free(daemon->upstream.routes);
+    credentials_free(daemon->upstream.credentials);
+    files_free(daemon->upstream.files);
+    timer_set(&daemon->update, NEVER);
+    timer_set(&daemon->watchdog, NEVER);
+    for (size_t i = 0; i < COUNT(signals); i++)
+        if (daemon->signals[i])
+            event_free(daemon->signals[i]);
+}
+
+/* No byte is read from the network before this has returned. The rest of the start follows the
+ * helper's first offer. */
+static bool start(struct daemon *daemon)
+{
+    static const struct files_handlers handlers = {
+        .offered = on_offered, .changed = refresh_files, .helper_lost = on_helper_lost};
+    bool borrowed = privilege_is_borrowed();
+    daemon->upstream.files = files_new(daemon->upstream.loop, daemon->flags, &handlers, daemon);
+    if (!daemon->upstream.files || !create_parts(daemon))
+        return false;
+    /* Each of these reads a file when it is first needed, which must not be while relaying. */
+    OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL);
+    tzset();
+    process_node_identity();
+    /* A unit from before the helper forbids this. That is no reason to cut the node off. */
+    if (privilege_confine_balancer(&daemon->privilege_error))
+        daemon->must_restart_for_helper = borrowed && systemd_present();
+    else
+        log_error("%s", daemon->privilege_error.text);
+    listeners_inherit(daemon->listeners, daemon->inherited, daemon->inherited_count);
+    return true;
 }
 
 /* A second SIGTERM, or a SIGHUP, must not cut the hand-over short. */
@@ -305,7 +376,7 @@ static void stop(struct daemon *daemon)
         sigaddset(&blocked, signals[i]);
     sigprocmask(SIG_BLOCK, &blocked, NULL);
     log_info("stopping");
-
+    files_finish(daemon->upstream.files);
     if (systemd_present())
         restart_hand_over(&daemon->pools);
     systemd_notify("STOPPING=1");
@@ -317,13 +388,12 @@ enum exit_status daemon_run(struct flags flags)
                             .started_at = clock_now(),
                             .start_time = clock_wall(),
                             .descriptor_limit = process_raise_descriptor_limit()};
-    struct inherited *inherited;
-    size_t count;
     log_configure(LOG_INFO, false);
-    struct loop *loop = systemd_inherit(&inherited, &count) ? loop_new() : NULL;
+    struct loop *loop =
+        systemd_inherit(&daemon.inherited, &daemon.inherited_count) ? loop_new() : NULL;
     if (!loop) {
         log_error("can't start: out of memory or descriptors");
-        free(inherited);
+        free(daemon.inherited);
         return EXIT_RUNTIME;
     }
     daemon.upstream.loop = loop;
@@ -332,20 +402,19 @@ enum exit_status daemon_run(struct flags flags)
     timer_init(&daemon.update, loop, update, &daemon);
     timer_init(&daemon.watchdog, loop, notify_watchdog, &daemon);
 
-    enum exit_status status = EXIT_RUNTIME;
-    if (create_parts(&daemon))
-        status = start(&daemon, inherited, count);
-    else
-        log_error("can't start: out of memory");
-    free(inherited);
-    if (status == EXIT_OK) {
-        /* It fails only for want of memory, so wait and retry rather than drop every connection. */
-        while (!daemon.stopping)
-            if (!loop_run_once(loop))
-                usleep(100 * MILLISECOND);
-        stop(&daemon);
+    if (!start(&daemon)) {
+        log_error("can't start: out of memory, descriptors or processes");
+        daemon.status = EXIT_RUNTIME;
+        daemon.stopping = true;
     }
+    /* It fails only for want of memory, so wait and retry rather than drop every connection. */
+    while (!daemon.stopping)
+        if (!loop_run_once(loop))
+            usleep(100 * MILLISECOND);
+    if (daemon.pools.config)
+        stop(&daemon);
+    free(daemon.inherited);
     free_parts(&daemon);
     loop_free(loop);
-    return status;
+    return daemon.status;
 }

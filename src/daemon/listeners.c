@@ -1,7 +1,6 @@
 #include "daemon/listeners.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "daemon/static_pods.h"
 #include "net/listener.h"
 #include "net/loop.h"
 #include "os/clock.h"
@@ -32,6 +31,7 @@ struct port {
 
 struct listeners {
     struct loop *loop;
+    const struct files *files;
     const struct listeners_handlers *handlers;
     void *owner;
     TAILQ_HEAD(, port) all;
@@ -259,7 +259,7 @@ bool listeners_configure(struct listeners *listeners, const struct config *confi
 {
     struct static_pods static_pods = listeners->static_pods;
     struct port *port, *next;
-    static_pods_read(&static_pods, config->manifest_dir, NULL);
+    files_static_pods(listeners->files, config->manifest_dir, &static_pods);
     bool good = mark_wanted(listeners, config) || error_set(error, "out of memory");
     TAILQ_FOREACH (port, &listeners->all, entry)
         good = good && open_new(port, &static_pods, wait_for_ports, error);
@@ -274,10 +274,9 @@ bool listeners_configure(struct listeners *listeners, const struct config *confi
     return good;
 }
 
-void listeners_refresh(struct listeners *listeners, const struct config *config,
-                       struct watcher *watcher)
+void listeners_refresh(struct listeners *listeners, const struct config *config)
 {
-    static_pods_read(&listeners->static_pods, config->manifest_dir, watcher);
+    files_static_pods(listeners->files, config->manifest_dir, &listeners->static_pods);
     retry_binding(listeners);
 }
 
@@ -317,13 +316,14 @@ void listeners_report(const struct listeners *listeners, struct pool_report *rep
     }
 }
 
-struct listeners *listeners_new(struct loop *loop, const struct listeners_handlers *handlers,
-                                void *owner)
+struct listeners *listeners_new(struct loop *loop, const struct files *files,
+                                const struct listeners_handlers *handlers, void *owner)
 {
     struct listeners *listeners = calloc(1, sizeof *listeners);
     if (!listeners)
         return NULL;
-    *listeners = (struct listeners){.loop = loop, .handlers = handlers, .owner = owner};
+    *listeners =
+        (struct listeners){.loop = loop, .files = files, .handlers = handlers, .owner = owner};
     TAILQ_INIT(&listeners->all);
     timer_init(&listeners->retry, loop, retry_binding, listeners);
     return listeners;

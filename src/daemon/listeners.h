@@ -3,8 +3,7 @@
 #ifndef APILB_DAEMON_LISTENERS_H
 #define APILB_DAEMON_LISTENERS_H
 
-#include "format/report.h"
-#include "net/watcher.h"
+#include "files/files.h"
 #include "os/systemd.h"
 
 /* `pool` is a pool's name, or "" for the admin endpoint. */
@@ -13,8 +12,8 @@ struct listeners_handlers {
     void (*accepted)(const char *pool, int fd, void *owner);
 };
 
-struct listeners *listeners_new(struct loop *loop, const struct listeners_handlers *handlers,
-                                void *owner);
+struct listeners *listeners_new(struct loop *loop, const struct files *files,
+                                const struct listeners_handlers *handlers, void *owner);
 /* Leaves the stored copies listening. */
 void listeners_free(struct listeners *listeners);
 /* Takes the listening sockets among these, before the first listeners_configure(). */
@@ -25,8 +24,7 @@ void listeners_inherit(struct listeners *listeners, struct inherited *inherited,
 bool listeners_configure(struct listeners *listeners, const struct config *config,
                          bool wait_for_ports, struct error *error);
 /* Looks at the static-pod manifests again. */
-void listeners_refresh(struct listeners *listeners, const struct config *config,
-                       struct watcher *watcher);
+void listeners_refresh(struct listeners *listeners, const struct config *config);
 /* Accepts again, after a handler said that there was no room. */
 void listeners_resume(struct listeners *listeners);
 

@@ -66,8 +66,8 @@ static bool add_entry(struct pool_table *table, struct config *config,
               pool_new(pool->name, &pool->rules, process_node_identity(), process_random_seed())) ||
         !(entry->io =
               pool_io_new(entry->pool, table->upstream, table->relays, &table->admission)) ||
-        !(entry->sources = sources_new(table->upstream, entry->pool, first ? first->sources : NULL,
-                                       table->read_only))) {
+        !(entry->sources =
+              sources_new(table->upstream, entry->pool, first ? first->sources : NULL))) {
         entry_free(entry);
         return false;
     }
@@ -123,16 +123,16 @@ void pool_table_abort(struct pool_table *table, struct config *config)
     config_free(config);
 }
 
-void pool_table_refresh(struct pool_table *table, struct watcher *watcher)
+void pool_table_refresh(struct pool_table *table)
 {
     bool new_credentials =
-        credentials_refresh(table->upstream->credentials, table->config, watcher);
+        credentials_refresh(table->upstream->credentials, table->config, table->upstream->files);
     struct pool_entry *entry;
     TAILQ_FOREACH (entry, &table->entries, entry) {
         if (entry->io->clients.removed)
             continue;
         enum probe_kind probe = entry->sources->pool_config->probe.kind;
-        sources_refresh(entry->sources, watcher, new_credentials);
+        sources_refresh(entry->sources, new_credentials);
         if (new_credentials && (probe == PROBE_READYZ || probe == PROBE_HTTPS))
             set_checks(table, entry);
     }

@@ -19,7 +19,6 @@ struct pool_table {
     const struct upstream *upstream;
     struct relay_hub *relays; /* NULL if no client will be accepted */
     struct admission admission;
-    bool read_only; /* no file is written */
     const struct config *config;
     TAILQ_HEAD(, pool_entry) entries;
 };
@@ -32,8 +31,8 @@ bool pool_table_prepare(struct pool_table *table, struct config *config);
 void pool_table_commit(struct pool_table *table, struct config *config);
 void pool_table_abort(struct pool_table *table, struct config *config);
 
-/* Reads the credentials and the pools' files again. `watcher` may be NULL. */
-void pool_table_refresh(struct pool_table *table, struct watcher *watcher);
+/* Reads the credentials and the pools' files again. */
+void pool_table_refresh(struct pool_table *table);
 /* Call when admission.update fires. */
 void pool_table_update(struct pool_table *table);
 

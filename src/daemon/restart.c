@@ -108,6 +108,15 @@ static bool store_all(const struct outgoing *outgoing, int fd)
     return sent;
 }
 
+bool restart_is_lossless(const struct pool_table *pools)
+{
+    const struct pool_entry *entry;
+    TAILQ_FOREACH (entry, &pools->entries, entry)
+        if (entry->io->clients.removed && entry->io->clients.count)
+            return false;
+    return pools->admission.clients <= HANDOVER_MAX_CONNECTIONS;
+}
+
 void restart_hand_over(struct pool_table *pools)
 {
     struct outgoing outgoing = {0};

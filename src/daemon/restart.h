@@ -7,6 +7,8 @@
 #include "format/handover.h"
 #include "os/systemd.h"
 
+/* Whether a hand-over now would carry every connection. */
+bool restart_is_lossless(const struct pool_table *pools);
 /* On an orderly exit. After a crash the unsent bytes are gone, so no stream can be resumed. */
 void restart_hand_over(struct pool_table *pools);
 

@@ -107,6 +107,12 @@ static void write_daemon(struct writer *w, const struct report *report)
     sample_with(w, "", "version", PACKAGE_VERSION, 1);
     begin(w, "start_time_seconds", "gauge", "When this process started.");
     sample(w, (double)report->start_time);
+    begin(w, "file_helper_up", "gauge", "1 if the file helper is running.");
+    sample(w, report->files.helper_pid != 0);
+    begin(w, "files_stuck", "gauge", "Files whose read or write the disk has not answered.");
+    sample(w, (double)report->files.stuck_count);
+    begin(w, "file_write_failing", "gauge", "1 if a file in the state directory can't be saved.");
+    sample(w, !is_fine(report->files.write_error));
     begin(w, "config_last_reload_successful", "gauge", "0 while an older configuration is in force, the current one being broken.");
     sample(w, is_fine(report->config_error));
     begin(w, "config_reloads_total", "counter", "Reloads, by result.");

@@ -25,6 +25,20 @@ struct pool_report {
     unsigned expected, waiting;
 };
 
+struct stuck_file {
+    const char *path;
+    bool writing;
+    usec since;
+};
+
+struct files_report {
+    int helper_pid;          /* 0 while there is none */
+    const char *error;       /* about the two processes */
+    const char *write_error; /* of any one file that can't be saved */
+    size_t stuck_count;
+    struct stuck_file stuck[16 + 3 * CONFIG_MAX_POOLS];
+};
+
 struct report {
     usec now, started_at;
     int64_t start_time; /* in Unix seconds */
@@ -32,6 +46,7 @@ struct report {
     const char *config_error, *credentials_error;
     uint64_t reloads, failed_reloads, dropped_log_lines;
     int64_t client_expiry, ca_expiry; /* 0 if there is none */
+    struct files_report files;
     size_t pool_count;
     struct pool_report pools[CONFIG_MAX_POOLS];
 };

@@ -92,13 +92,30 @@ static json_t *describe_pool(const struct pool_report *report, usec now)
     /* clang-format on */
 }
 
+static json_t *describe_files(const struct files_report *files, usec now)
+{
+    json_t *stuck = json_array();
+    for (const struct stuck_file *file = files->stuck; file < files->stuck + files->stuck_count;
+         file++)
+        stuck = json_push(stuck, json_pack("{so ss so}", "path", json_clean_or_null(file->path),
+                                           "operation", file->writing ? "write" : "read", "seconds",
+                                           seconds(true, now - file->since)));
+    /* clang-format off */
+    return json_pack("{so so so so}",
+        "helper_pid", number(files->helper_pid, files->helper_pid),
+        "error", json_clean_or_null(files->error),
+        "write_error", json_clean_or_null(files->write_error),
+        "stuck", stuck);
+    /* clang-format on */
+}
+
 void report_status(const struct report *report, struct buffer *out)
 {
     json_t *pools = json_array();
     for (size_t i = 0; i < report->pool_count; i++)
         pools = json_push(pools, describe_pool(&report->pools[i], report->now));
     /* clang-format off */
-    json_t *root = json_pack("{ss si so s{sb so sI} s{so so so} so}",
+    json_t *root = json_pack("{ss si so s{sb so sI} s{so so so} so so}",
         "version", PACKAGE_VERSION,
         "pid", report->pid,
         "uptime_seconds", seconds(true, report->now - report->started_at),
@@ -110,6 +127,7 @@ void report_status(const struct report *report, struct buffer *out)
             "error", json_clean_or_null(report->credentials_error),
             "client_expiry", number(report->client_expiry, report->client_expiry),
             "ca_expiry", number(report->ca_expiry, report->ca_expiry),
+        "files", describe_files(&report->files, report->now),
         "pools", pools);
     /* clang-format on */
     json_write(out, root, JSON_INDENT(2) | JSON_REAL_PRECISION(10));

@@ -1,20 +1,20 @@
 #include "net/resolver.h"
 #include "base/text.h"
 #include "net/search_list.h"
-#include "net/watcher.h"
 #include "os/clock.h"
+#include "os/file.h"
 
 #include <ares.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define TRY_TIMEOUT_MS 1000
 #define TRIES 3 /* each waits twice as long as the last; glibc waits 5 s for an answer */
 #define ROUND_TIMEOUT (10 * SECOND) /* search domains and servers multiply the tries */
 #define MAX_SOCKETS 16
-#define RESOLV_CONF_MAX_BYTES ((size_t)64 * 1024)
 
 /* One IP family's way down the search list. */
 struct search {
@@ -34,10 +34,10 @@ struct lookup {
     struct timer timer;
     usec deadline;
     bool has_result;
-    char name[HOST_NAME_SIZE];
     struct buffer names; /* from search_list_expand() */
     struct search searches[2];
     struct records records[2];
+    struct records fallback[2]; /* from the hosts file, in case DNS finds nothing */
 };
 
 static void insert(struct records *records, const struct address *address)
@@ -78,13 +78,11 @@ static void take(struct records *records, int family, int status, const struct a
         records->outcome = RECORDS_FAILED;
 }
 
-static void take_answer(struct lookup *lookup, int status, struct ares_addrinfo *info)
+static void fail(struct lookup *lookup, int status)
 {
-    take(&lookup->records[0], AF_INET, status, info);
-    take(&lookup->records[1], AF_INET6, status, info);
+    take(&lookup->records[0], AF_INET, status, NULL);
+    take(&lookup->records[1], AF_INET6, status, NULL);
     lookup->has_result = true;
-    if (info)
-        ares_freeaddrinfo(info);
 }
 
 /* Like glibc, goes on to the next domain after any answer without an address, a SERVFAIL included,
@@ -120,12 +118,37 @@ static void on_answer(void *argument, int status, int timeouts UNUSED, struct ar
     lookup->has_result = true;
 }
 
-static void on_hosts(void *argument, int status, int timeouts UNUSED, struct ares_addrinfo *info)
+/* Unlike glibc, Go also takes an entry that disagrees with the name on a final dot. Those go in
+ * `fallback`. */
+static void search_hosts(struct lookup *lookup, const char *name, char *hosts)
 {
-    if (status == ARES_SUCCESS)
-        take_answer(argument, status, info);
-    else if (info)
-        ares_freeaddrinfo(info);
+    size_t length = host_name_length(name, strlen(name));
+    for (char *line; (line = strsep(&hosts, "\n"));) {
+        struct address address;
+        char *rest;
+        const char *word = strtok_r(strsep(&line, "#"), TEXT_SPACES, &rest);
+        if (!word || !address_from_ip(word, 0, &address))
+            continue;
+        while ((word = strtok_r(NULL, TEXT_SPACES, &rest))) {
+            struct records *records = strcasecmp(word, name) ? lookup->fallback : lookup->records;
+            if (host_name_length(word, strlen(word)) == length && !strncasecmp(word, name, length))
+                insert(&records[address.family == AF_INET6], &address);
+        }
+    }
+}
+
+/* Makes the hosts file's addresses the result, if there are any. */
+static void take_hosts(struct lookup *lookup, const struct records found[2])
+{
+    if (!found[0].count && !found[1].count)
+        return;
+    for (size_t i = 0; i < 2; i++) {
+        struct records records = found[i];
+        records.outcome = records.count ? RECORDS_FOUND : RECORDS_NONE;
+        records.reason = ares_strerror(ARES_ENODATA);
+        lookup->records[i] = records;
+    }
+    lookup->has_result = true;
 }
 
 /* A result is reported from the timer, since a channel must not be destroyed inside its own
@@ -167,53 +190,37 @@ static void on_socket_state(void *argument, ares_socket_t fd, int read, int writ
         event_add(*vacant, NULL);
 }
 
-/* `where` is "f" for the hosts file or "b" for DNS. The search list is left empty. */
-static bool open_channel(struct lookup *lookup, char where)
+/* c-ares takes resolv.conf only by its path, so it gets that of a copy in memory. The search list
+ * is left empty. */
+static int open_channel(struct lookup *lookup, const char *resolv_conf)
 {
-    char lookups[] = {where, '\0'};
+    char lookups[] = "b", path[32];
+    int fd = memfd_create("resolv.conf", MFD_CLOEXEC), status = ARES_EFILE;
     struct ares_options options = {.timeout = TRY_TIMEOUT_MS,
                                    .tries = TRIES,
                                    .lookups = lookups,
+                                   .resolvconf_path = path,
                                    .sock_state_cb = on_socket_state,
                                    .sock_state_cb_data = lookup};
-    int status = ares_init_options(&lookup->channel, &options,
-                                   ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
-                                       ARES_OPT_SOCK_STATE_CB | ARES_OPT_DOMAINS);
-    if (status != ARES_SUCCESS) {
-        lookup->channel = NULL;
-        take_answer(lookup, status, NULL);
-    }
-    return lookup->channel;
+    if (fd < 0)
+        return status;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    if (file_write_fd(fd, resolv_conf, strlen(resolv_conf)))
+        status =
+            ares_init_options(&lookup->channel, &options,
+                              ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
+                                  ARES_OPT_RESOLVCONF | ARES_OPT_SOCK_STATE_CB | ARES_OPT_DOMAINS);
+    close(fd);
+    return status;
 }
 
-static void ask(struct lookup *lookup, const char *name, int family,
-                ares_addrinfo_callback callback, void *argument)
+static void ask(struct search *search)
 {
     struct ares_addrinfo_hints hints = {
-        .ai_flags = ARES_AI_NOSORT, .ai_family = family, .ai_socktype = SOCK_STREAM};
-    ares_getaddrinfo(lookup->channel, name, NULL, &hints, callback, argument);
-}
-
-/* The hosts file answers at once. It replaces any channel, so no query may be in flight. */
-static void ask_hosts_file(struct lookup *lookup, const char *name)
-{
-    if (lookup->channel)
-        ares_destroy(lookup->channel);
-    if (open_channel(lookup, 'f')) {
-        ask(lookup, name, AF_UNSPEC, on_hosts, lookup);
-        ares_destroy(lookup->channel);
-    }
-    lookup->channel = NULL;
-}
-
-/* Unlike glibc, Go takes a hosts entry whether or not it agrees with the name on a final dot. */
-static void ask_hosts_file_as_go_does(struct lookup *lookup)
-{
-    char name[HOST_NAME_SIZE + 1];
-    size_t length = host_name_length(lookup->name, strlen(lookup->name));
-    snprintf(name, sizeof name, "%.*s%s", (int)length, lookup->name,
-             lookup->name[length] ? "" : ".");
-    ask_hosts_file(lookup, name);
+        .ai_flags = ARES_AI_NOSORT, .ai_family = search->family, .ai_socktype = SOCK_STREAM};
+    search->due = false;
+    ares_getaddrinfo(search->lookup->channel, search->lookup->names.data + search->at, NULL, &hints,
+                     on_answer, search);
 }
 
 static bool found_nothing(const struct records *records)
@@ -226,12 +233,9 @@ static void on_timer(void *owner)
     struct lookup *lookup = owner;
     const struct records *records = lookup->records;
     /* Asked together, a family that failed would look like one with no records. */
-    for (struct search *search = lookup->searches; search < lookup->searches + 2; search++) {
-        if (!search->due)
-            continue;
-        search->due = false;
-        ask(lookup, lookup->names.data + search->at, search->family, on_answer, search);
-    }
+    for (struct search *search = lookup->searches; search < lookup->searches + 2; search++)
+        if (search->due)
+            ask(search);
     if (lookup->channel && clock_now() >= lookup->deadline) {
         lookup->deadline = NEVER;
         lookup->names.length = 0; /* so that no search goes on */
@@ -243,7 +247,7 @@ static void on_timer(void *owner)
         ares_process_fd(lookup->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
     }
     if (lookup->channel && found_nothing(&records[0]) && found_nothing(&records[1]))
-        ask_hosts_file_as_go_does(lookup);
+        take_hosts(lookup, lookup->fallback);
     bool has_result = lookup->has_result;
     lookup->has_result = false;
     schedule(lookup);
@@ -251,24 +255,24 @@ static void on_timer(void *owner)
         lookup->handler(lookup->records, lookup->owner);
 }
 
-static void start_search(struct lookup *lookup)
+static void start_search(struct lookup *lookup, const char *name, char *resolv_conf)
 {
-    struct buffer resolv_conf = {0};
-    struct error ignored;
     char host_name[HOST_NAME_SIZE + 1] = "";
+    int status = open_channel(lookup, resolv_conf ? resolv_conf : "");
     gethostname(host_name, sizeof host_name - 1);
-    watcher_read(NULL, "/etc/resolv.conf", RESOLV_CONF_MAX_BYTES, &resolv_conf, &ignored);
-    search_list_expand(lookup->name, resolv_conf.data, host_name, &lookup->names);
-    buffer_clear(&resolv_conf);
-    if (lookup->names.failed)
-        take_answer(lookup, ARES_ENOMEM, NULL);
-    else if (open_channel(lookup, 'b'))
+    search_list_expand(name, resolv_conf, host_name, &lookup->names);
+    if (status != ARES_SUCCESS)
+        lookup->channel = NULL;
+    if (status != ARES_SUCCESS || lookup->names.failed)
+        fail(lookup, status == ARES_SUCCESS ? ARES_ENOMEM : status);
+    else
         for (size_t i = 0; i < 2; i++)
             lookup->searches[i] =
                 (struct search){.lookup = lookup, .family = i ? AF_INET6 : AF_INET, .due = true};
 }
 
-struct lookup *lookup_new(struct loop *loop, const char *name, lookup_handler *handler, void *owner)
+struct lookup *lookup_new(struct loop *loop, const char *name, char *hosts, char *resolv_conf,
+                          lookup_handler *handler, void *owner)
 {
     struct lookup *lookup = calloc(1, sizeof *lookup);
     if (!lookup)
@@ -277,11 +281,11 @@ struct lookup *lookup_new(struct loop *loop, const char *name, lookup_handler *h
     lookup->deadline = clock_now() + ROUND_TIMEOUT;
     timer_init(&lookup->timer, loop, on_timer, lookup);
 
-    text_copy(lookup->name, sizeof lookup->name, name);
     /* An entry of either family hides DNS. */
-    ask_hosts_file(lookup, name);
+    search_hosts(lookup, name, hosts);
+    take_hosts(lookup, lookup->records);
     if (!lookup->has_result)
-        start_search(lookup);
+        start_search(lookup, name, resolv_conf);
     schedule(lookup);
     return lookup;
 }

@@ -110,7 +110,7 @@ void expect_restart(struct expect *expect, const struct config *config,
     timer_set(&expect->timer, on ? 0 : NEVER);
 }
 
-void expect_refresh(struct expect *expect, struct watcher *watcher)
+void expect_refresh(struct expect *expect, const struct files *files)
 {
     const char *path = expect->config->file;
     struct buffer text = {0};
@@ -120,7 +120,7 @@ void expect_refresh(struct expect *expect, struct watcher *watcher)
         expect->file = (struct count){0};
         return;
     }
-    bool good = watcher_read(watcher, path, CONFIG_MAX_BYTES, &text, &error) == FILE_READ &&
+    bool good = files_read(files, path, CONFIG_MAX_BYTES, &text, &error) == FILE_READ &&
                 count_file_parse(path, text.data, text.length, &value, &error);
     set_count(expect, &expect->file, value, good ? NULL : error.text);
     buffer_clear(&text);

@@ -4,7 +4,6 @@
 #define APILB_SOURCES_EXPECT_H
 
 #include "format/report.h"
-#include "net/watcher.h"
 #include "upstream/request.h"
 
 struct expect *expect_new(const struct upstream *upstream, const char *pool_name,
@@ -14,7 +13,7 @@ void expect_free(struct expect *expect);
 /* As cluster_restart(). */
 void expect_restart(struct expect *expect, const struct config *config,
                     const struct pool_config *pool);
-void expect_refresh(struct expect *expect, struct watcher *watcher);
+void expect_refresh(struct expect *expect, const struct files *files);
 void expect_follow_health(struct expect *expect);
 void expect_report(const struct expect *expect, struct pool_report *report);
 

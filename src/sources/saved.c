@@ -10,42 +10,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RETRY_WRITE (10 * SECOND)
-
 struct saved {
     const struct upstream *upstream;
     struct pool *pool;
     const struct config *config;
-    bool read_only;
     struct saved_list list;
     struct membership node;
     struct candidates *candidates;
     struct address_set verified; /* candidates that have passed under the present CA, as dialled */
     bool published;              /* the pool reflects the list, under this trust and filter */
     enum trust trust;
-    uint64_t filter, directory, on_disk, unwritten; /* hashes */
-    struct timer retry;
-    struct error last_error;
+    uint64_t filter, directory; /* hashes */
 };
 
-static uint64_t hash_text(const char *text, size_t length)
+static void load(struct saved *saved, const char *path)
 {
-    return hash_bytes(1, text, length);
-}
-
-static void load(struct saved *saved)
-{
-    struct path path = path_join(saved->config->state_dir, SAVED_LIST_NAME);
     struct buffer text = {0};
     struct error error;
-    enum file_result result = watcher_read(NULL, path.text, JSON_MAX_BYTES, &text, &error);
-    saved->on_disk = hash_text(text.data, text.length);
-    timer_set(&saved->retry, NEVER);
+    enum file_result result =
+        files_read(saved->upstream->files, path, JSON_MAX_BYTES, &text, &error);
     if (result == FILE_FAILED)
         log_warning("ignoring the saved list: %s", error.text);
     else if (result == FILE_READ && !saved->list.servers.count &&
              !saved_list_parse(text.data, text.length, &saved->list, &error))
-        log_warning("ignoring the saved list: %s: %s", path.text, error.text);
+        log_warning("ignoring the saved list: %s: %s", path, error.text);
     buffer_clear(&text);
 }
 
@@ -101,30 +89,14 @@ static void on_verified(const struct address *address, void *owner)
                 members_restore(server, source, clock_now());
 }
 
-static void write_list(void *owner)
+static void write_list(struct saved *saved)
 {
-    struct saved *saved = owner;
     struct buffer text = {0};
-    struct error error = {"out of memory"};
-    if (saved->read_only || !saved->config->discovery || !saved->list.learned_as.authorities.length)
+    if (!saved->config->discovery || !saved->list.learned_as.authorities.length)
         return;
     saved_list_print(&saved->list, &text);
-    uint64_t hash = hash_text(text.data, text.length);
-    if (hash == saved->unwritten && saved->retry.at != NEVER) {
-        /* Wait for the retry timer: a failed write fires inotify, and would loop. */
-    } else if (!text.failed &&
-               (hash == saved->on_disk || file_replace(saved->config->state_dir, SAVED_LIST_NAME,
-                                                       text.data, text.length, &error))) {
-        saved->on_disk = hash;
-        timer_set(&saved->retry, NEVER);
-        if (log_error_change(&saved->last_error, LOG_INFO, "", NULL))
-            log_info("the server list can be saved again");
-    } else {
-        log_error_change(&saved->last_error, LOG_WARNING,
-                         "carrying on without saving the server list", error.text);
-        saved->unwritten = hash;
-        timer_set(&saved->retry, clock_now() + RETRY_WRITE);
-    }
+    files_store(saved->upstream->files, path_join(saved->config->state_dir, SAVED_LIST_NAME).text,
+                &text);
     buffer_clear(&text);
 }
 
@@ -152,7 +124,8 @@ void saved_refresh(struct saved *saved, const struct config *config, const struc
 {
     const struct credentials *credentials = saved->upstream->credentials;
     const struct buffer *authorities = tls_fingerprints(credentials->tls);
-    uint64_t directory = hash_text(config->state_dir, strlen(config->state_dir));
+    struct path path = path_join(config->state_dir, SAVED_LIST_NAME);
+    uint64_t directory = hash_bytes(1, path.text, strlen(path.text));
     uint64_t filter = hash_bytes(config->discovery_port, config->discovery_cidrs,
                                  config->discovery_cidr_count * sizeof(struct cidr));
     bool new_ca = !buffer_equal(&saved->node.authorities, authorities);
@@ -161,10 +134,11 @@ void saved_refresh(struct saved *saved, const struct config *config, const struc
     saved->node.client = credentials_client_hash(credentials);
     buffer_assign(&saved->node.authorities, authorities);
     buffer_assign(&saved->node.seeds, seeds);
-    if (config->discovery && directory != saved->directory) {
+    if (config->discovery && directory != saved->directory &&
+        !files_is_pending(saved->upstream->files, path.text)) {
         saved->directory = directory;
         saved->published &= saved->list.servers.count > 0;
-        load(saved);
+        load(saved, path.text);
     }
     enum trust trust =
         config->discovery ? saved_list_trust(&saved->list, &saved->node) : TRUST_NONE;
@@ -227,13 +201,12 @@ void saved_import(struct saved *saved, const struct buffer *text)
     saved->list = list;
 }
 
-struct saved *saved_new(const struct upstream *upstream, struct pool *apiservers, bool read_only)
+struct saved *saved_new(const struct upstream *upstream, struct pool *apiservers)
 {
     struct saved *saved = calloc(1, sizeof *saved);
     if (!saved)
         return NULL;
-    *saved = (struct saved){.upstream = upstream, .pool = apiservers, .read_only = read_only};
-    timer_init(&saved->retry, upstream->loop, write_list, saved);
+    *saved = (struct saved){.upstream = upstream, .pool = apiservers};
     if ((saved->candidates = candidates_new(upstream, apiservers, on_verified, saved)))
         return saved;
     free(saved);
@@ -244,7 +217,6 @@ void saved_free(struct saved *saved)
 {
     if (!saved)
         return;
-    timer_set(&saved->retry, NEVER);
     candidates_free(saved->candidates);
     buffer_clear(&saved->node.authorities);
     buffer_clear(&saved->node.seeds);

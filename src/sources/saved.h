@@ -6,7 +6,7 @@
 #include "policy/members.h"
 #include "upstream/request.h"
 
-struct saved *saved_new(const struct upstream *upstream, struct pool *apiservers, bool read_only);
+struct saved *saved_new(const struct upstream *upstream, struct pool *apiservers);
 void saved_free(struct saved *saved);
 
 /* Call after the credentials and the seeds have been refreshed. `config` is borrowed until the next

@@ -15,7 +15,7 @@ struct seeds {
     const struct upstream *upstream;
     struct pool *pool;
     const struct pool_config *config;
-    bool use_kubeconfig, read_only;
+    bool use_kubeconfig;
     struct seed_file file;
     struct host fallback; /* the kubeconfig's server */
     bool has_fallback;
@@ -206,8 +206,9 @@ static void refresh_names(struct seeds *seeds)
             if (!host->name[0] || find_name(names, count, host->name))
                 continue;
             struct name **old = find_name(seeds->names, seeds->name_count, host->name);
-            names[count] =
-                old ? *old : name_new(seeds->upstream->loop, host->name, handlers, seeds);
+            names[count] = old ? *old
+                               : name_new(seeds->upstream->loop, seeds->upstream->files, host->name,
+                                          handlers, seeds);
             count += names[count] != NULL;
             if (old)
                 *old = NULL;
@@ -231,12 +232,12 @@ static void refresh_fallback(struct seeds *seeds)
     }
 }
 
-void seeds_refresh(struct seeds *seeds, const char *state_dir, struct watcher *watcher)
+void seeds_refresh(struct seeds *seeds, const char *state_dir)
 {
     const struct pool_config *config = seeds->config;
     refresh_fallback(seeds);
-    seed_file_refresh(&seeds->file, config->name, config->server_file, state_dir, seeds->read_only,
-                      watcher);
+    seed_file_refresh(&seeds->file, config->name, config->server_file, state_dir,
+                      seeds->upstream->files);
     refresh_names(seeds);
     publish(seeds);
 }
@@ -324,11 +325,11 @@ void seeds_configure(struct seeds *seeds, const struct pool_config *config, bool
     seeds->use_kubeconfig = use_kubeconfig;
 }
 
-struct seeds *seeds_new(const struct upstream *upstream, struct pool *pool, bool read_only)
+struct seeds *seeds_new(const struct upstream *upstream, struct pool *pool)
 {
     struct seeds *seeds = calloc(1, sizeof *seeds);
     if (seeds)
-        *seeds = (struct seeds){.upstream = upstream, .pool = pool, .read_only = read_only};
+        *seeds = (struct seeds){.upstream = upstream, .pool = pool};
     return seeds;
 }
 

@@ -2,16 +2,15 @@
 #ifndef APILB_SOURCES_SEEDS_H
 #define APILB_SOURCES_SEEDS_H
 
-#include "net/watcher.h"
 #include "upstream/request.h"
 
-struct seeds *seeds_new(const struct upstream *upstream, struct pool *pool, bool read_only);
+struct seeds *seeds_new(const struct upstream *upstream, struct pool *pool);
 void seeds_free(struct seeds *seeds);
 /* `config` is borrowed until the next call, and takes effect at seeds_refresh(). NULL stops it. */
 void seeds_configure(struct seeds *seeds, const struct pool_config *config, bool use_kubeconfig);
 
 /* Brings the pool up to date with the configuration, the kubeconfig and the server file. */
-void seeds_refresh(struct seeds *seeds, const char *state_dir, struct watcher *watcher);
+void seeds_refresh(struct seeds *seeds, const char *state_dir);
 /* A name that leads to no usable server is resolved sooner, and is left to the proxy if there is
  * one. */
 void seeds_follow_health(struct seeds *seeds);

@@ -16,18 +16,18 @@ static void on_listed(const struct address_set *listed, void *owner)
 }
 
 struct sources *sources_new(const struct upstream *upstream, struct pool *pool,
-                            const struct sources *apiservers, bool read_only)
+                            const struct sources *apiservers)
 {
     struct sources *sources = malloc(sizeof *sources);
     if (!sources)
         return NULL;
     *sources = (struct sources){
         .upstream = upstream, .pool = pool, .apiservers = apiservers ? apiservers : sources};
-    if ((sources->seeds = seeds_new(upstream, pool, read_only)) &&
+    if ((sources->seeds = seeds_new(upstream, pool)) &&
         (sources->cluster =
              cluster_new(upstream, pool, sources->apiservers->pool, on_listed, sources)) &&
         (sources->expect = expect_new(upstream, pool->name, sources->apiservers->pool)) &&
-        (apiservers || (sources->saved = saved_new(upstream, pool, read_only))))
+        (apiservers || (sources->saved = saved_new(upstream, pool))))
         return sources;
     sources_free(sources);
     return NULL;
@@ -95,11 +95,11 @@ static void follow_authorities(struct sources *sources)
     buffer_assign(&sources->authorities, now);
 }
 
-void sources_refresh(struct sources *sources, struct watcher *watcher, bool new_credentials)
+void sources_refresh(struct sources *sources, bool new_credentials)
 {
     follow_authorities(sources);
-    seeds_refresh(sources->seeds, sources->config->state_dir, watcher);
-    expect_refresh(sources->expect, watcher);
+    seeds_refresh(sources->seeds, sources->config->state_dir);
+    expect_refresh(sources->expect, sources->upstream->files);
     if (new_credentials)
         restart_requests(sources);
     if (!sources->saved)

@@ -22,9 +22,9 @@ struct sources {
     uint32_t client;           /* and credentials_client_hash() at that time */
 };
 
-/* `apiservers` is NULL for the apiserver pool. With `read_only`, no file is written. */
+/* `apiservers` is NULL for the apiserver pool. */
 struct sources *sources_new(const struct upstream *upstream, struct pool *pool,
-                            const struct sources *apiservers, bool read_only);
+                            const struct sources *apiservers);
 void sources_free(struct sources *sources);
 
 /* Both are borrowed until the next call. A NULL `pool` stops the sources; otherwise call
@@ -32,7 +32,7 @@ void sources_free(struct sources *sources);
 void sources_configure(struct sources *sources, const struct config *config,
                        const struct pool_config *pool);
 /* Reads the files again. */
-void sources_refresh(struct sources *sources, struct watcher *watcher, bool new_credentials);
+void sources_refresh(struct sources *sources, bool new_credentials);
 /* Call after the health or membership of this pool or the apiservers' has changed. */
 void sources_update(struct sources *sources);
 void sources_report(const struct sources *sources, struct pool_report *report);

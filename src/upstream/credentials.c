@@ -1,7 +1,6 @@
 #include "upstream/credentials.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "config/file_text.h"
 #include "os/log.h"
 
 #include <stdlib.h>
@@ -14,7 +13,7 @@
 struct load {
     struct credentials *credentials;
     const char *path;
-    struct watcher *watcher;
+    const struct files *files;
     struct error last_error, notices;
     enum credentials_fault fault, notice_fault;
 };
@@ -34,7 +33,6 @@ void credentials_free(struct credentials *credentials)
         return;
     kubeconfig_free(credentials->kubeconfig);
     tls_free(credentials->tls);
-    buffer_clear(&credentials->text);
     buffer_clear(&credentials->token);
     free(credentials);
 }
@@ -57,7 +55,7 @@ static void add_notice(struct load *load, enum credentials_fault fault, const st
 static enum file_result read_file(struct load *load, const char *path, struct buffer *out)
 {
     struct error error;
-    enum file_result result = watcher_read(load->watcher, path, CONFIG_MAX_BYTES, out, &error);
+    enum file_result result = files_read(load->files, path, CONFIG_MAX_BYTES, out, &error);
     if (result != FILE_READ)
         note(load, result == FILE_FAILED ? CREDENTIALS_UNREADABLE : CREDENTIALS_ABSENT, &error);
     return result;
@@ -85,49 +83,13 @@ static void note_malformed(struct load *load, const struct material *material, s
     note(load, CREDENTIALS_MALFORMED, error);
 }
 
-static bool has_user(const struct kubeconfig *kubeconfig)
-{
-    return material_is_given(&kubeconfig->certificate) || material_is_given(&kubeconfig->token) ||
-           kubeconfig->unsupported;
-}
-
-/* Most beginnings of a kubeconfig are valid YAML, and so is an empty file. */
-static bool is_half_written(const struct credentials *credentials,
-                            const struct kubeconfig *kubeconfig, const struct buffer *text)
-{
-    const struct kubeconfig *old = credentials->kubeconfig;
-    const struct buffer *before = &credentials->text;
-    bool is_prefix =
-        text->length < before->length && memcmp(text->data, before->data, text->length) == 0;
-    return file_text_is_cut_short(text, before) || (has_user(old) && !has_user(kubeconfig)) ||
-           (is_prefix && material_is_given(&old->ca) && !material_is_given(&kubeconfig->ca));
-}
-
 static void load_kubeconfig(struct load *load)
 {
-    struct credentials *credentials = load->credentials;
-    uint64_t path_hash = hash_bytes(0, load->path, strlen(load->path));
     struct buffer text = {0};
     struct error error;
-    if (read_file(load, load->path, &text) == FILE_FAILED)
-        return;
-    struct kubeconfig *kubeconfig =
-        text.data ? kubeconfig_new(load->path, text.data, text.length, &error) : NULL;
-    if (kubeconfig && credentials->kubeconfig && path_hash == credentials->path_hash &&
-        is_half_written(credentials, kubeconfig, &text)) {
-        error_set(&error, "%s is empty, half written or has lost its user; the last good one stays",
-                  load->path);
-        kubeconfig_free(kubeconfig);
-        kubeconfig = NULL;
-    }
-    if (text.data && !kubeconfig) {
+    if (read_file(load, load->path, &text) != FILE_FAILED &&
+        !kubeconfig_update(&load->credentials->kubeconfig, load->path, &text, &error))
         note(load, CREDENTIALS_MALFORMED, &error);
-    } else {
-        kubeconfig_free(credentials->kubeconfig);
-        credentials->kubeconfig = kubeconfig;
-        credentials->path_hash = path_hash;
-        buffer_assign(&credentials->text, &text);
-    }
     buffer_clear(&text);
 }
 
@@ -153,7 +115,7 @@ static void load_ca(struct load *load, const struct material *ca)
 /* Its absence is reported beside any other error, which would otherwise hide it before a join. */
 static void load_ca_file(struct load *load, char *path)
 {
-    struct load own = {.credentials = load->credentials, .watcher = load->watcher};
+    struct load own = {.credentials = load->credentials, .files = load->files};
     load_ca(&own, &(struct material){.path = path});
     if (own.fault != CREDENTIALS_ABSENT) {
         note(load, own.fault, &own.last_error);
@@ -197,7 +159,7 @@ static bool is_valid_token(const char *token)
  * stands in when that can't be read. A file that was emptied keeps the token in use. */
 static bool read_token(struct load *load, const struct material *material, struct buffer *out)
 {
-    struct load own = {.credentials = load->credentials, .watcher = load->watcher};
+    struct load own = {.credentials = load->credentials, .files = load->files};
     if (!material->path || !material->data.length)
         return read_material(load, material, out);
     if (read_material(&own, material, out))
@@ -246,10 +208,10 @@ static void note_missing(struct load *load, const struct kubeconfig *kubeconfig)
 }
 
 bool credentials_refresh(struct credentials *credentials, const struct config *config,
-                         struct watcher *watcher)
+                         const struct files *files)
 {
     static const struct kubeconfig none;
-    struct load load = {.credentials = credentials, .path = config->kubeconfig, .watcher = watcher};
+    struct load load = {.credentials = credentials, .path = config->kubeconfig, .files = files};
     load_kubeconfig(&load);
     const struct kubeconfig *kubeconfig = credentials->kubeconfig ? credentials->kubeconfig : &none;
     if (config->ca_file)

@@ -6,8 +6,8 @@
 
 #include "config/config.h"
 #include "config/kubeconfig.h"
+#include "files/files.h"
 #include "net/tls.h"
-#include "net/watcher.h"
 
 /* In rising order of severity. */
 enum credentials_fault {
@@ -23,20 +23,19 @@ enum credentials_fault {
 /* Read-only outside credentials.c. */
 struct credentials {
     struct kubeconfig *kubeconfig; /* the last that could be read, or NULL */
-    struct buffer text;            /* of `kubeconfig` */
     struct tls *tls;
     struct buffer token;
     struct error last_error; /* why something is missing or stale; empty if nothing is */
     enum credentials_fault fault;
-    uint64_t path_hash, ca_hash, identity_hash, hash;
+    uint64_t ca_hash, identity_hash, hash;
 };
 
 struct credentials *credentials_new(void);
 void credentials_free(struct credentials *credentials);
 
-/* Reads the files again. `watcher` may be NULL. Returns whether requests would now differ. */
+/* Reads the files again. `files` may be NULL. Returns whether requests would now differ. */
 bool credentials_refresh(struct credentials *credentials, const struct config *config,
-                         struct watcher *watcher);
+                         const struct files *files);
 /* Tells the node's certificate and token from others. It is too short to reveal them, and is 0 if
  * there is neither. */
 uint32_t credentials_client_hash(const struct credentials *credentials);

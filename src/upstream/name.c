@@ -1,5 +1,6 @@
 #include "upstream/name.h"
 #include "base/text.h"
+#include "files/paths.h"
 #include "os/clock.h"
 #include "os/log.h"
 #include "os/process.h"
@@ -43,6 +44,19 @@ static void on_records(const struct records answer[2], void *owner)
         name->handlers.changed(name->owner);
 }
 
+static bool start_round(struct name *name)
+{
+    struct buffer hosts = {0}, resolv_conf = {0};
+    struct error ignored;
+    files_read(name->files, HOSTS_PATH, HOSTS_MAX_BYTES, &hosts, &ignored);
+    files_read(name->files, RESOLV_CONF_PATH, CONFIG_MAX_BYTES, &resolv_conf, &ignored);
+    name->lookup =
+        lookup_new(name->timer.loop, name->text, hosts.data, resolv_conf.data, on_records, name);
+    buffer_clear(&hosts);
+    buffer_clear(&resolv_conf);
+    return name->lookup;
+}
+
 static void on_timer(void *owner)
 {
     struct name *name = owner;
@@ -50,21 +64,22 @@ static void on_timer(void *owner)
         name->slow = true;
         if (name->handlers.changed)
             name->handlers.changed(name->owner);
-    } else if (!(name->lookup = lookup_new(name->timer.loop, name->text, on_records, name))) {
+    } else if (!start_round(name)) {
         end_round(name, (struct records[2]){{.reason = "out of memory"}});
     } else if (!name->dns.resolved_at) {
         timer_set(&name->timer, clock_now() + SLOW_AFTER);
     }
 }
 
-struct name *name_new(struct loop *loop, const char *text, struct name_handlers handlers,
-                      void *owner)
+struct name *name_new(struct loop *loop, const struct files *files, const char *text,
+                      struct name_handlers handlers, void *owner)
 {
     struct name *name = calloc(1, sizeof *name);
     if (!name)
         return NULL;
     text_copy(name->text, sizeof name->text, text);
     name->dns.random = process_random_seed();
+    name->files = files;
     name->handlers = handlers;
     name->owner = owner;
     timer_init(&name->timer, loop, on_timer, name);

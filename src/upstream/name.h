@@ -3,6 +3,7 @@
 #define APILB_UPSTREAM_NAME_H
 
 #include "base/host.h"
+#include "files/files.h"
 #include "net/resolver.h"
 #include "policy/dns.h"
 
@@ -20,14 +21,15 @@ struct name {
     struct dns_entry dns;
     struct error last_error; /* of the latest round; empty if it found an address */
     bool slow;               /* the first round has gone unanswered for a moment */
+    const struct files *files;
     struct timer timer;
     struct lookup *lookup;
     struct name_handlers handlers;
     void *owner;
 };
 
-struct name *name_new(struct loop *loop, const char *text, struct name_handlers handlers,
-                      void *owner);
+struct name *name_new(struct loop *loop, const struct files *files, const char *text,
+                      struct name_handlers handlers, void *owner);
 void name_free(struct name *name);
 /* While none of its addresses is usable, a name is resolved sooner than its TTL says. */
 void name_set_urgent(struct name *name, bool urgent);

@@ -8,9 +8,10 @@
 #include "upstream/credentials.h"
 #include "upstream/routes.h"
 
-/* What a request needs. All three are borrowed. */
+/* What a request needs. All are borrowed. */
 struct upstream {
     struct loop *loop;
+    struct files *files; /* NULL in a command */
     struct credentials *credentials;
     struct routes *routes;
 };

@@ -9,6 +9,7 @@
 
 struct routes {
     struct loop *loop;
+    const struct files *files;
     const struct proxy_config *proxy;
     struct name *name; /* the proxy's */
     struct buffer authorization;
@@ -17,11 +18,13 @@ struct routes {
     void *owner;
 };
 
-struct routes *routes_new(struct loop *loop, listener_test *is_listener, void *owner)
+struct routes *routes_new(struct loop *loop, const struct files *files, listener_test *is_listener,
+                          void *owner)
 {
     struct routes *routes = calloc(1, sizeof *routes);
     if (routes)
-        *routes = (struct routes){.loop = loop, .is_listener = is_listener, .owner = owner};
+        *routes = (struct routes){
+            .loop = loop, .files = files, .is_listener = is_listener, .owner = owner};
     return routes;
 }
 
@@ -41,7 +44,8 @@ void routes_configure(struct routes *routes, const struct proxy_config *proxy)
     if (!routes->name || strcmp(routes->name->text, name) != 0) {
         name_free(routes->name);
         routes->name =
-            name[0] ? name_new(routes->loop, name, (struct name_handlers){0}, NULL) : NULL;
+            name[0] ? name_new(routes->loop, routes->files, name, (struct name_handlers){0}, NULL)
+                    : NULL;
     }
     struct buffer plain = {0};
     buffer_clear(&routes->authorization);

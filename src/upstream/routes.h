@@ -4,12 +4,14 @@
 #define APILB_UPSTREAM_ROUTES_H
 
 #include "config/config.h"
+#include "files/files.h"
 #include "net/connector.h"
 
 /* Whether a dial to `host` would reach one of apilb's own listeners. */
 typedef bool listener_test(const struct host *host, void *owner);
 
-struct routes *routes_new(struct loop *loop, listener_test *is_listener, void *owner);
+struct routes *routes_new(struct loop *loop, const struct files *files, listener_test *is_listener,
+                          void *owner);
 void routes_free(struct routes *routes);
 /* `proxy` is borrowed until the next call. */
 void routes_configure(struct routes *routes, const struct proxy_config *proxy);

@@ -45,7 +45,7 @@ def _resting(setup: Setup, field: dict[str, tuple[Proxy, int]]) -> Samples:
                 samples[name].append({
                     "cpu": (each.cpu_microseconds() - before[name][0]) / WINDOW_SECONDS,
                     "wakeups": (each.wakeups() - before[name][1]) / WINDOW_SECONDS,
-                    "mib": each.resident_bytes() / MIB})
+                    "mib": each.resident_bytes() / MIB, "pss": each.proportional_bytes() / MIB})
     return samples
 
 
@@ -86,11 +86,18 @@ def footprint(setup: Setup) -> Report:
     at_rest = field | {"HAProxy": TUNED_HAPROXY}
     if setup.static:
         at_rest["static"] = setup.static
+    if setup.other:
+        at_rest["against"] = setup.other
     rest = _resting(setup, {name: (proxy, 3) for name, proxy in at_rest.items()})
     for name, title, limit in ("apilb", "", 8.5), ("static", ", static binary", 5.5):
         if name in rest:
             add(f"RSS at rest{title} (MiB)", rest, "mib", f"{limit} MiB",
                 median(rest[name], "mib") <= limit, name)
+    add("PSS at rest (MiB)", rest, "pss")
+    if setup.other:
+        growth = ratio(rest["apilb"], rest["against"], "pss").median
+        add(f"PSS at rest of the other apilb (MiB); ours is {growth:.2f} times that", rest, "pss",
+            "1.1 times", growth <= 1.1, "against")
     add("CPU at rest (µs a second)", rest, "cpu", "0.1 × HAProxy",
         ratio(rest["apilb"], rest["HAProxy"], "cpu").median <= 0.1)
     add("Wake-ups a second at rest", rest, "wakeups")

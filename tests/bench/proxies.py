@@ -4,6 +4,7 @@ import contextlib
 import grp
 import os
 import pwd
+import re
 import select
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -53,13 +54,23 @@ class Running:
                    for line in text.splitlines() if line.startswith(f"{field}:"))
 
     def cpu_microseconds(self) -> float:
-        return sum(int(text.split()[0]) for text in self._files("task/*/schedstat")) / 1000
+        """With that of children that have ended, which the kernel gives in clock ticks."""
+        ticks = sum(int(count) for text in self._files("stat")
+                    for count in text.rpartition(")")[2].split()[13:15])
+        running = sum(int(text.split()[0]) for text in self._files("task/*/schedstat"))
+        return running / 1000 + ticks * 1e6 / os.sysconf("SC_CLK_TCK")
 
     def wakeups(self) -> int:
         return self._sum("task/*/status", "voluntary_ctxt_switches")
 
     def resident_bytes(self) -> int:
-        return 1024 * self._sum("smaps_rollup", "Rss")
+        """Over its processes, with a page that they share counted once."""
+        shared = [sum(map(int, re.findall(r"^Shared_\w+: +(\d+)", text, re.MULTILINE)))
+                  for text in self._files("smaps_rollup")]
+        return 1024 * (self._sum("smaps_rollup", "Rss") - sum(shared) + max(shared))
+
+    def proportional_bytes(self) -> int:
+        return 1024 * self._sum("smaps_rollup", "Pss")
 
 
 @dataclass(frozen=True)

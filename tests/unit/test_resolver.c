@@ -103,7 +103,10 @@ static void resolve(const char *name, bool both)
 
     wait_for_ipv6 = both;
     memset(result, 0, sizeof result);
-    struct lookup *lookup = lookup_new(loop, name, on_records, NULL);
+    char hosts[] = "# api.test.\n\n127.0.0.1\tlocalhost\r\nnone api.test.\n"
+                   "  192.0.2.9 other One.Test # api.test.\n2001:db8::9 one.test\n"
+                   "192.0.2.8 one.test.\n192.0.2.7 one.testing one";
+    struct lookup *lookup = lookup_new(loop, name, hosts, NULL, on_records, NULL);
     ck_assert_int_eq(result[0].outcome, RECORDS_PENDING);
     event_base_dispatch(loop_events(loop));
     lookup_free(lookup);
@@ -152,6 +155,9 @@ START_TEST(the_hosts_file_needs_no_dns)
 {
     resolve("localhost", true);
     ck_assert(result[0].count && address_is_loopback(&result[0].addresses[0]) && !queries);
+    resolve("one.test", true);
+    ck_assert(result[0].count == 1 && result[1].count == 1 && !queries);
+    assert_address(&result[0].addresses[0], "192.0.2.9:0");
 }
 END_TEST
 

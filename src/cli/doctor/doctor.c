@@ -25,7 +25,7 @@ static enum exit_status run_checks(struct pool_table *pools, struct tls *public_
     struct findings findings = {0};
     struct buffer out = {0};
     const struct pool_entry *entry;
-    pool_table_refresh(pools, NULL);
+    pool_table_refresh(pools);
     json_t *status = check_node(&findings, pools->config, pools->upstream);
     observe_pools(pools, status);
     TAILQ_FOREACH (entry, &pools->entries, entry) {
@@ -54,13 +54,12 @@ enum exit_status command_doctor(struct flags flags)
 
     struct timer timer;
     struct upstream upstream = {.loop = loop_new(), .credentials = credentials_new()};
-    struct pool_table pools = {
-        .upstream = &upstream, .admission.update = &timer, .read_only = true};
+    struct pool_table pools = {.upstream = &upstream, .admission.update = &timer};
     struct tls *public_ca = tls_new();
     enum exit_status status;
     timer_init(&timer, upstream.loop, update, &pools);
     if (upstream.loop && upstream.credentials && public_ca &&
-        (upstream.routes = routes_new(upstream.loop, is_listener, config)) &&
+        (upstream.routes = routes_new(upstream.loop, NULL, is_listener, config)) &&
         pool_table_prepare(&pools, config)) {
         pool_table_commit(&pools, config);
         status = run_checks(&pools, public_ca);

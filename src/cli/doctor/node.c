@@ -1,5 +1,5 @@
 #include "cli/doctor/checks.h"
-#include "daemon/static_pods.h"
+#include "files/static_pods.h"
 #include "os/clock.h"
 #include "os/socket.h"
 
@@ -178,7 +178,8 @@ json_t *check_node(struct findings *findings, const struct config *config,
                    const struct upstream *upstream)
 {
     struct static_pods pods = {0};
-    static_pods_read(&pods, config->manifest_dir, NULL);
+    if (config->manifest_dir)
+        static_pods_read(&pods, config->manifest_dir, NULL);
     json_t *status = check_daemon(findings, &config->admin);
     bool daemon_is_down = !status && config->admin.family != AF_UNSPEC;
     for (const struct pool_config *pool = config->pools; pool < config->pools + config->pool_count;

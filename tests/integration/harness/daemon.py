@@ -126,6 +126,15 @@ class Apilb:
         assert self.process, "not running"
         return self.process.pid
 
+    @property
+    def helper_pid(self) -> int:
+        """As the daemon's namespace numbers it; 0 while there is none."""
+        return int(self.status()["files"]["helper_pid"] or 0)
+
+    def stuck(self) -> dict[str, str]:
+        """The operation that is stuck, by path."""
+        return {file["path"]: file["operation"] for file in self.status()["files"]["stuck"]}
+
     def wait_exit(self) -> int:
         assert self.process, "not running"
         process, self.process = self.process, None

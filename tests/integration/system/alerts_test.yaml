@@ -138,6 +138,39 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: 'apilb_files_stuck{instance="bad"}'
+        values: 0 2x8
+      - series: 'apilb_files_stuck{instance="good"}'
+        values: 0 1 1 0x6
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples: [{labels: '{alertname="ApilbFileStuck",instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: 'apilb_file_write_failing{instance="bad"}'
+        values: 0 1x35
+      - series: 'apilb_file_write_failing{instance="good"}'
+        values: 0x10 1x25
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples: [{labels: '{alertname="ApilbSaveFailing",instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: 'apilb_file_helper_up{instance="bad"}'
+        values: 1 0x8
+      - series: 'apilb_file_helper_up{instance="good"}'
+        values: 1 0 0 1x6
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples: [{labels: '{alertname="ApilbFileHelperDown",instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
       - series: 'apilb_credential_expiry_timestamp_seconds{instance="bad",kind="client"}'
         values: 518400x20
       - series: 'apilb_credential_expiry_timestamp_seconds{instance="good",kind="client"}'

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 from pathlib import Path
 from typing import Iterator
@@ -46,6 +47,8 @@ class Service(Apilb):
     def install(self, program: Path, sbindir: str = "/usr/sbin", sysconfdir: str = "/etc") -> None:
         """With the shipped unit as it stands."""
         unit = (ROOT / "systemd/apilb.service.in").read_text()
+        if sbindir == "/usr/sbin":  # as `make` does
+            unit = re.sub(r"(?m)^BindReadOnlyPaths=.*\n", "", unit)
         self.box.write(f"{sbindir}/apilb", program.read_bytes(), 0o755)
         self.box.write(f"{UNITS}/apilb.service",
                        unit.replace("@sbindir@", sbindir).replace("@sysconfdir@", sysconfdir))
@@ -65,6 +68,10 @@ class Service(Apilb):
     def configure(self, **keys: object) -> None:
         super().configure(**keys)
         self.box.write(CONFIG, self.config.read_text(), 0o600)
+
+    def add_pod_volumes(self, count: int) -> None:
+        self.box.run("sh", "-ec", f"""for n in $(seq {count}); do
+            mount --mkdir -nt tmpfs tmpfs /var/lib/kubelet/pods/$n/volumes/token; done""")
 
     def systemctl(self, *arguments: str) -> None:
         self.box.run("systemctl", *arguments, "apilb.service")

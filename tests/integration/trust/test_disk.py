@@ -131,7 +131,7 @@ def tracing(apilb, *options):
     trace.parent.mkdir(exist_ok=True)
     paths = [apilb.state_dir, apilb.state_dir / "servers.json",
              apilb.state_dir / ".servers.json.new"]
-    with subprocess.Popen(["strace", "-o", trace, "-p", str(apilb.pid), *options,
+    with subprocess.Popen(["strace", "-o", trace, "-fp", str(apilb.helper_pid), *options,
                            *(f"--trace-path={path}" for path in paths)],
                           stderr=subprocess.PIPE, text=True) as strace:
         try:
@@ -155,8 +155,8 @@ def test_kill_at_any_point_of_a_save_leaves_the_old_list_or_the_new(plain, clust
         cluster.advertise(*pair)
         apilb.wait_listed("cluster", *pair)
         wait_saved(apilb, *pair)
-        assert apilb.is_live()
-    calls = re.findall(r"^(\w+)\(", trace.read_text(), re.MULTILINE)
+        wait_for(lambda: "+++ exited" in trace.read_text().partition("rename")[2], "the worker")
+    calls = re.findall(r"^\d+ +(\w+)\(", trace.read_text(), re.MULTILINE)
     # What a power cut needs: the bytes are on the disk before the name is, and then the name.
     assert re.search(r"write fsync rename\w* fsync", " ".join(calls)), calls
     apilb.stop()
@@ -165,9 +165,12 @@ def test_kill_at_any_point_of_a_save_leaves_the_old_list_or_the_new(plain, clust
     for call in calls:
         seen[call] += 1
         go_back()
-        with tracing(apilb, f"--inject={call}:signal=KILL:when={seen[call]}"):
+        with tracing(apilb, f"--inject={call}:signal=KILL:when={seen[call]}") as trace:
             cluster.advertise(*pair)
-            assert apilb.wait_exit() == -signal.SIGKILL
+            # Each worker that tries the save again is killed at the same point.
+            wait_for(lambda: "killed by SIGKILL" in trace.read_text(), "the worker's death")
+            os.kill(apilb.helper_pid, signal.SIGSTOP)
+            apilb.kill()
         outcomes.append(saved(apilb))
     assert outcomes == sorted(outcomes, key=len) and outcomes[0] == old and outcomes[-1] == new
     assert all(outcome in (old, new) for outcome in outcomes)

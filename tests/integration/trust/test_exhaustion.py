@@ -22,13 +22,14 @@ YEAR = 365 * 86400
 
 
 @contextlib.contextmanager
-def limited(apilb, kind, soft):
-    before = resource.prlimit(apilb.pid, kind)
-    resource.prlimit(apilb.pid, kind, (soft, before[1]))
+def limited(apilb, kind, soft, pid=0):
+    pid = pid or apilb.pid
+    before = resource.prlimit(pid, kind)
+    resource.prlimit(pid, kind, (soft, before[1]))
     try:
         yield
     finally:
-        resource.prlimit(apilb.pid, kind, before)
+        resource.prlimit(pid, kind, before)
 
 
 def no_descriptors(apilb):
@@ -60,7 +61,7 @@ def test_what_changed_without_descriptors_is_caught_up_with(cluster, apilb, pair
     listing = replace_file(tmp_path / "servers", f"{pair[1]}\n")
     start_settled(apilb, *pair, server_file=listing)
     stream = Stream()
-    with no_descriptors(apilb):
+    with limited(apilb, resource.RLIMIT_NOFILE, 3, apilb.helper_pid), no_descriptors(apilb):
         added, = cluster.up(1)
         apilb.wait_log("can't dial, through no fault of a server")
         apilb.wait_log("without saving")
@@ -117,9 +118,9 @@ def test_without_memory_streams_live_and_no_server_is_blamed(faults, cluster, ap
         with pytest.raises(OSError):
             whoami()
         os.kill(apilb.pid, signal.SIGHUP)
-        apilb.wait_log("configuration is refused")
         assert_no_spin(apilb)
         holds(lambda: not any(stream.check(50000) for stream in streams), 2)
+    apilb.wait_log("configuration is reloaded")
     assert_recovers(apilb, cluster)
     assert not blames(apilb) and len(apilb.log.splitlines()) < 40
 

@@ -1,19 +1,20 @@
-#include "daemon/static_pods.h"
+#include "files/static_pods.h"
 #include "base/text.h"
 #include "config/config.h"
 #include "config/manifest.h"
 
 #include <dirent.h>
 #include <errno.h>
+#include <string.h>
 
 #define MAX_MANIFESTS 128
 
 /* Returns false if the file may hold a claim that we couldn't see. */
-static bool read_manifest(struct static_pods *pods, const char *path, struct watcher *watcher)
+static bool read_manifest(struct static_pods *pods, const char *path, struct watches *watches)
 {
     struct buffer text = {0};
     struct error error;
-    enum file_result result = watcher_read(watcher, path, CONFIG_MAX_BYTES, &text, &error);
+    enum file_result result = watch_read(watches, path, CONFIG_MAX_BYTES, &text, &error);
     if (result == FILE_READ && pods->count < STATIC_PODS_MAX &&
         manifest_apiserver_address(text.data, text.length, &pods->items[pods->count].address))
         text_copy(pods->items[pods->count++].manifest, sizeof pods->items->manifest, path);
@@ -21,24 +22,20 @@ static bool read_manifest(struct static_pods *pods, const char *path, struct wat
     return result != FILE_FAILED;
 }
 
-void static_pods_read(struct static_pods *pods, const char *directory, struct watcher *watcher)
+bool static_pods_read(struct static_pods *pods, const char *directory, struct watches *watches)
 {
-    struct static_pods found = {0};
-    bool complete = true;
-    if (directory) {
-        watcher_add(watcher, directory);
-        DIR *stream = opendir(directory);
-        const struct dirent *file;
-        complete = stream || errno == ENOENT || errno == ENOTDIR;
-        /* kubelet reads every file there, whatever its ending, unless it is hidden. */
-        for (int seen = 0; stream && seen < MAX_MANIFESTS && (file = readdir(stream)); seen++)
-            if (file->d_name[0] != '.' && file->d_type != DT_DIR)
-                complete &= read_manifest(&found, path_join(directory, file->d_name).text, watcher);
-        if (stream)
-            closedir(stream);
-    }
-    if (complete || found.count)
-        *pods = found;
+    watch_add(watches, directory);
+    DIR *stream = opendir(directory);
+    const struct dirent *file;
+    bool complete = stream || errno == ENOENT || errno == ENOTDIR;
+    memset(pods, 0, sizeof *pods);
+    /* kubelet reads every file there, whatever its ending, unless it is hidden. */
+    for (int seen = 0; stream && seen < MAX_MANIFESTS && (file = readdir(stream)); seen++)
+        if (file->d_name[0] != '.' && file->d_type != DT_DIR)
+            complete &= read_manifest(pods, path_join(directory, file->d_name).text, watches);
+    if (stream)
+        closedir(stream);
+    return complete || pods->count;
 }
 
 const char *static_pods_find(const struct static_pods *pods, const struct address *address)
