@@ -36,7 +36,7 @@ groups:
         annotations:
           summary: "Clients on {{ $labels.instance }} keep finding no {{ $labels.pool }}"
 
-      # Not an alert for each bad server: one that has left the cluster stays known, and dead, for
+      # Not an alert for each dead server: one that has left the cluster stays known, and dead, for
       # days. A pool that has only ever had one server, such as an outside balancer, is left alone.
       - alert: ApilbNoSpareServer
         expr: apilb_servers_usable == 1 and max_over_time(apilb_servers_usable[1d]) > 1
@@ -44,6 +44,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is down to one usable {{ $labels.pool }}"
+
+      # A server with one of these faults still runs, so it may look healthy to other monitoring.
+      - alert: ApilbServerFailingClients
+        expr: apilb_server_fault{fault=~"readyz|requests|certificate"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.server }}
+            {{ if eq $labels.fault "readyz" }}fails a readiness check, such as etcd,
+            {{- else if eq $labels.fault "requests" }}is ready but fails the node's requests,
+            {{- else }}has a serving certificate that clients reject,{{ end }}
+            as seen from {{ $labels.instance }}
 
       - alert: ApilbServerFlapping
         expr: increase(apilb_server_evictions_total[30m]) > 3

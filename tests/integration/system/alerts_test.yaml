@@ -71,6 +71,56 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: 'apilb_server_fault{instance="bad",server="192.0.2.11:6443",fault="readyz"}'
+        values: 0 1x8
+      - series: 'apilb_server_fault{instance="good",server="192.0.2.11:6443",fault="readyz"}'
+        values: 1x3 0 1x4
+      - series: 'apilb_server_fault{instance="good",server="192.0.2.11:6443",fault="shutdown"}'
+        values: 1x9
+    alert_rule_test:
+      - alertname: ApilbServerFailingClients
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, server: "192.0.2.11:6443", fault: readyz}
+            exp_annotations:
+              summary: "192.0.2.11:6443 fails a readiness check, such as etcd, as seen from bad"
+
+  - interval: 1m
+    input_series:
+      - series: 'apilb_server_fault{instance="bad",server="192.0.2.11:6443",fault="requests"}'
+        values: 0 1x8
+      - series: 'apilb_server_fault{instance="good",server="192.0.2.11:6443",fault="requests"}'
+        values: 0x9
+      - series: 'apilb_server_fault{instance="good",server="192.0.2.11:6443",fault="silent"}'
+        values: 1x9
+      - series: 'apilb_server_fault{instance="good",server="192.0.2.11:6443",fault="refused"}'
+        values: 1x9
+    alert_rule_test:
+      - alertname: ApilbServerFailingClients
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, server: "192.0.2.11:6443", fault: requests}
+            exp_annotations:
+              summary: "192.0.2.11:6443 is ready but fails the node's requests, as seen from bad"
+
+  - interval: 1m
+    input_series:
+      - series: 'apilb_server_fault{instance="bad",server="192.0.2.11:6443",fault="certificate"}'
+        values: 0 1x8
+      - series: 'apilb_server_fault{instance="good",server="192.0.2.11:6443",fault="certificate"}'
+        values: 0x6 1x2
+      - series: 'apilb_server_fault{instance="good",server="192.0.2.11:6443",fault="answer"}'
+        values: 1x9
+    alert_rule_test:
+      - alertname: ApilbServerFailingClients
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, server: "192.0.2.11:6443", fault: certificate}
+            exp_annotations:
+              summary: "192.0.2.11:6443 has a serving certificate that clients reject, as seen from bad"
+
+  - interval: 1m
+    input_series:
       - series: 'apilb_server_evictions_total{instance="bad",server="192.0.2.11:6443"}'
         values: 0+1x10
       - series: 'apilb_server_evictions_total{instance="good",server="192.0.2.11:6443"}'
