@@ -4,8 +4,10 @@ import contextlib
 import datetime
 import http
 import json
+import math
 import threading
 import time
+from dataclasses import dataclass
 from typing import Any, Iterable, Optional, Sequence
 
 from harness.network import split
@@ -19,7 +21,7 @@ SYSTEM_SLICES = "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 NODE_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node1"
 SERVICE = "/api/v1/namespaces/default/services/kubernetes"
-SERVICE_LABEL =  "kubernetes.io/service-name"
+SERVICE_LABEL = "kubernetes.io/service-name"
 DEPRECATION = 'Warning: 299 - "v1 Endpoints is deprecated in v1.33+; ' \
     'use discovery.k8s.io/v1 EndpointSlice"'
 
@@ -70,6 +72,12 @@ def _selects(request: Request, item: Json) -> bool:
         for term in terms.split(",") if term)
 
 
+@dataclass
+class _EtcdCheck:
+    began: float = -math.inf
+    passed: bool = True
+
+
 class Apiserver(WebServer):
     """It fails as kube-apiserver does, in the ways that heal() lists and undoes."""
 
@@ -91,18 +99,25 @@ class Apiserver(WebServer):
         self.failing: set[str] = set()
         #: The status of each request that needs etcd. The health checks don't see it.
         self.storage = 200
+        #: Seconds that each such request takes.
+        self.storage_latency = 0.0
         #: 401 refuses all credentials on every path. Any other status answers for API objects only.
         self.rejects: Optional[int] = None
         #: The status of every request. A server that starts without etcd answers 403.
         self.everything: Optional[int] = None
         #: Seconds before each handler runs. Unlike `delay`, it spares handshakes and open streams.
         self.latency = 0.0
+        self._etcd_checks: dict[str, _EtcdCheck] = {}
         self._cache: Optional[dict[str, Json]] = None
         for event in (self._has_etcd, self._stores, self._handles):
             event.set()
 
-    def lose_etcd(self) -> None:
-        """Each etcd check fails after 2 s, and requests hang unless the cache can answer them."""
+    def lose_etcd(self, rate_limited: bool = False) -> None:
+        """Each etcd check fails after 2 s, and requests hang unless the cache can answer them. If
+        `rate_limited`, a check within 1 s of the last real one repeats the last result at once, so
+        /readyz can still pass for 2 s."""
+        self._etcd_checks = {"etcd": _EtcdCheck(), "etcd-readiness": _EtcdCheck()} \
+            if rate_limited else {}
         self._has_etcd.clear()
         self.stall_cache()
 
@@ -152,13 +167,21 @@ class Apiserver(WebServer):
             cluster.routes[request.path](request)
 
     def _ask_etcd(self) -> int:
+        time.sleep(self.storage_latency)
         answered = self._has_etcd.wait(REQUEST_TIMEOUT) and self._stores.wait(REQUEST_TIMEOUT)
         return self.storage if answered else 504
+
+    def _check_etcd(self, name: str) -> bool:
+        check = self._etcd_checks.get(name, _EtcdCheck())
+        if time.monotonic() - check.began >= ETCD_CHECK_TIMEOUT / 2:
+            check.began = time.monotonic()
+            check.passed = self._has_etcd.wait(ETCD_CHECK_TIMEOUT)
+        return check.passed
 
     def _health(self, request: Request) -> None:
         def passes(check: str) -> bool:
             return check not in self.failing and (
-                not check.startswith("etcd") or self._has_etcd.wait(ETCD_CHECK_TIMEOUT))
+                not check.startswith("etcd") or self._check_etcd(check))
 
         excluded = request.values("exclude")
         lines = [f"[+]{check} excluded: ok" if check in excluded else f"[+]{check} ok"

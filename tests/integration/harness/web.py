@@ -73,6 +73,7 @@ class WebServer(Server):
         self.routes: dict[str, Route] = {"/whoami": self._whoami, "/echo": self._echo}
         self.requests: list[Request] = []
         self.handshakes = 0  # begun, whether or not they succeeded
+        self.handshake_delay = 0.0
         self._context: Optional[ssl.SSLContext] = None
         if identity:
             self.present(identity, client_authority)
@@ -102,6 +103,7 @@ class WebServer(Server):
             self._converse(connection, None)
         elif opening:
             self.handshakes += 1
+            time.sleep(self.handshake_delay)
             self.hesitate()
             with self._context.wrap_socket(connection, server_side=True) as secure:
                 certificate: Any = secure.getpeercert()
