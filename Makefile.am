@@ -104,6 +104,7 @@ libapilb_a_SOURCES = \
 	src/policy/discovery.c src/policy/discovery.h \
 	src/policy/dns.c src/policy/dns.h \
 	src/policy/health.c src/policy/health.h \
+	src/policy/http_proxy.c src/policy/http_proxy.h \
 	src/policy/members.c src/policy/members.h \
 	src/policy/patience.c \
 	src/policy/pool.c src/policy/pool.h \
@@ -128,6 +129,7 @@ libapilb_a_SOURCES = \
 	src/upstream/api.c src/upstream/api.h \
 	src/upstream/credentials.c src/upstream/credentials.h \
 	src/upstream/name.c src/upstream/name.h \
+	src/upstream/proxy_addresses.c src/upstream/proxy_addresses.h \
 	src/upstream/request.c src/upstream/request.h \
 	src/upstream/routes.c src/upstream/routes.h
 

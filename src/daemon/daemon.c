@@ -90,9 +90,11 @@ static bool is_listener(const struct host *host, void *owner)
     return listeners_include(daemon->listeners, host);
 }
 
-static void on_accepted(const char *pool, int fd, void *owner)
+static void on_accepted(const char *pool, int fd, const struct address *peer, void *owner)
 {
     struct daemon *daemon = owner;
+    if (pool_table_refuse_own_dial(&daemon->pools, fd, peer))
+        return;
     if (pool[0])
         dialer_accept(&pool_table_find(&daemon->pools, pool)->io->dialers, fd);
     else

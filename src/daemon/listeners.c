@@ -24,6 +24,7 @@ struct port {
     struct listener *listener;      /* NULL while we can't have it, or must not */
     char activated[POOL_NAME_SIZE]; /* its name in a socket unit, which makes it wanted */
     bool configured, inherited;
+    bool takes_ipv4;       /* though its address is the IPv6 wildcard */
     const char *wanted_by; /* the pool, during listeners_configure() */
     int failure;           /* the errno of the latest bind, or 0 */
     struct error last_error;
@@ -46,10 +47,10 @@ static bool has_room(void *owner)
     return port->listeners->handlers->has_room(port->pool, port->listeners->owner);
 }
 
-static void on_accepted(int fd, void *owner)
+static void on_accepted(int fd, const struct address *peer, void *owner)
 {
     struct port *port = owner;
-    port->listeners->handlers->accepted(port->pool, fd, port->listeners->owner);
+    port->listeners->handlers->accepted(port->pool, fd, peer, port->listeners->owner);
 }
 
 static bool attach(struct port *port, int fd)
@@ -120,6 +121,7 @@ void listeners_inherit(struct listeners *listeners, struct inherited *inherited,
             text_copy(port->activated, sizeof port->activated,
                       each->name[0] ? each->name : "unknown");
         port->inherited = true;
+        port->takes_ipv4 = address_is_wildcard(&address) && socket_is_dual_stack(each->fd);
         socket_tune_listener(each->fd);
         attach(port, each->fd);
         each->fd = -1;
@@ -291,9 +293,12 @@ void listeners_resume(struct listeners *listeners)
 bool listeners_include(const struct listeners *listeners, const struct host *host)
 {
     const struct port *port;
-    TAILQ_FOREACH (port, &listeners->all, entry)
-        if (socket_host_reaches(host, &port->address))
+    TAILQ_FOREACH (port, &listeners->all, entry) {
+        struct address ipv4 = {.family = AF_INET, .port = port->address.port};
+        if (socket_host_reaches(host, &port->address) ||
+            (port->takes_ipv4 && socket_host_reaches(host, &ipv4)))
             return true;
+    }
     return false;
 }
 

@@ -9,7 +9,7 @@
 /* `pool` is a pool's name, or "" for the admin endpoint. */
 struct listeners_handlers {
     bool (*has_room)(const char *pool, void *owner);
-    void (*accepted)(const char *pool, int fd, void *owner);
+    void (*accepted)(const char *pool, int fd, const struct address *peer, void *owner);
 };
 
 struct listeners *listeners_new(struct loop *loop, const struct files *files,

@@ -1,9 +1,12 @@
 #include "daemon/pool_table.h"
 #include "os/clock.h"
 #include "os/process.h"
+#include "os/socket.h"
+#include "policy/health.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static struct pool_entry *find(const struct pool_table *table, const char *name)
 {
@@ -91,11 +94,47 @@ static void set_checks(const struct pool_table *table, struct pool_entry *entry)
                     credentials_are_complete(table->upstream->credentials), clock_now());
 }
 
+bool pool_table_refuse_own_dial(struct pool_table *table, int fd, const struct address *peer)
+{
+    const struct address *dialled = routes_find_own_dial(table->upstream->routes, fd, peer);
+    const struct pool_entry *entry;
+    struct server *server;
+    if (!dialled)
+        return false;
+    TAILQ_FOREACH (entry, &table->entries, entry)
+        if ((server = members_find(entry->pool, &(struct member){.address = *dialled})))
+            prober_note_loop(&entry->io->probers, server);
+    socket_reset_on_close(fd, true);
+    close(fd);
+    return true;
+}
+
+static void on_proxy_moved(void *owner)
+{
+    const struct pool_table *table = owner;
+    const struct pool_entry *entry;
+    struct server *server;
+    TAILQ_FOREACH (entry, &table->entries, entry) {
+        sources_restart_requests(entry->sources);
+        POOL_FOREACH (server, entry->pool)
+            health_ask_again(server, clock_now());
+    }
+}
+
+static void on_proxy_lost(const struct address *address, usec since, void *owner)
+{
+    const struct pool_table *table = owner;
+    const struct pool_entry *entry;
+    TAILQ_FOREACH (entry, &table->entries, entry)
+        connections_close_tunnels(&entry->io->connections, address, since);
+}
+
 void pool_table_commit(struct pool_table *table, struct config *config)
 {
     struct pool_entry *entry;
     table->config = config;
-    routes_configure(table->upstream->routes, &config->proxy);
+    routes_configure(table->upstream->routes, config,
+                     (struct proxy_handlers){on_proxy_moved, on_proxy_lost, table});
     TAILQ_FOREACH (entry, &table->entries, entry) {
         const struct pool_config *pool = config_find_pool(config, entry->pool->name);
         struct config *old = entry->config;

@@ -36,6 +36,10 @@ void pool_table_refresh(struct pool_table *table);
 /* Call when admission.update fires. */
 void pool_table_update(struct pool_table *table);
 
+/* If an accepted socket is the far end of one of apilb's own dials, resets it, marks the server
+ * that was dialled, and returns true. */
+bool pool_table_refuse_own_dial(struct pool_table *table, int fd, const struct address *peer);
+
 /* NULL if no configured pool has that name. */
 struct pool_entry *pool_table_find(const struct pool_table *table, const char *name);
 /* Fills in each pool's report, but for its listeners. */

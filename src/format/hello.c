@@ -5,6 +5,8 @@
 #define RECORD_HANDSHAKE 22
 #define MESSAGE_HEADER 4 /* type, 24-bit length */
 #define MESSAGE_CLIENT_HELLO 1
+#define RANDOM_AT (RECORD_HEADER + MESSAGE_HEADER + 2) /* after the version */
+#define RANDOM_END (RANDOM_AT + 32)
 
 enum first_bytes hello_classify(const void *bytes, size_t length)
 {
@@ -41,4 +43,11 @@ enum first_bytes hello_classify(const void *bytes, size_t length)
         return FIRST_BYTES_OTHER;
     bool whole = seen >= MESSAGE_HEADER && seen == MESSAGE_HEADER + message_length;
     return whole ? FIRST_BYTES_HELLO : FIRST_BYTES_PARTIAL;
+}
+
+const void *hello_random(const void *bytes, size_t length)
+{
+    const uint8_t *byte = bytes;
+    bool whole = length >= RANDOM_END && RECORD_HEADER + (byte[3] << 8 | byte[4]) >= RANDOM_END;
+    return whole ? byte + RANDOM_AT : NULL;
 }

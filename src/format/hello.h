@@ -8,5 +8,7 @@
 
 /* Looks only at the framing. The hello may span records. */
 enum first_bytes hello_classify(const void *bytes, size_t length);
+/* The 32 random bytes of a ClientHello, or NULL unless they are in its first record. */
+const void *hello_random(const void *bytes, size_t length);
 
 #endif

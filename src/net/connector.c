@@ -4,20 +4,53 @@
 #include "os/socket.h"
 
 #include <errno.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define EXHAUSTED_PAUSE (100 * MILLISECOND)
+#define RECENT_LIFETIME (5 * SECOND)
+#define ORIGINAL_DESTINATION 80 /* netfilter's SO_ORIGINAL_DST, for both IP families */
 
 struct tunnel {
     struct buffer request; /* what is left to send */
     struct http_reply reply;
+    struct dial_history *history; /* NULL unless it is in that one's list */
+    LIST_ENTRY(tunnel) entry;
+    struct host_text target;
+    struct timer timer;
+    int fd;
+    bool abandoned;
 };
+
+static void report_problem(struct tunnel *tunnel, struct failure *failure)
+{
+    const struct tunnel_watch *watch = tunnel->history ? &tunnel->history->watch : NULL;
+    if (watch && watch->problem)
+        watch->problem(&tunnel->target, failure, watch->owner);
+}
+
+static void on_slow(void *tunnel)
+{
+    report_problem(tunnel, NULL);
+}
+
+void connector_abandon_tunnels(struct dial_history *history)
+{
+    struct tunnel *tunnel;
+    LIST_FOREACH (tunnel, &history->tunnels, entry) {
+        tunnel->abandoned = true;
+        shutdown(tunnel->fd, SHUT_RDWR); /* which wakes its handler */
+    }
+}
 
 static void end_tunnel(struct connector *connector)
 {
     if (!connector->tunnel)
         return;
+    if (connector->tunnel->history)
+        LIST_REMOVE(connector->tunnel, entry);
+    timer_set(&connector->tunnel->timer, NEVER);
     buffer_clear(&connector->tunnel->request);
     http_reply_clear(&connector->tunnel->reply);
     free(connector->tunnel);
@@ -31,12 +64,19 @@ void connector_close(struct connector *connector)
     connector->channel = NULL;
 }
 
-static bool begin_tunnel(struct connector *connector, const struct route *route)
+static bool begin_tunnel(struct connector *connector, struct loop *loop, const struct route *route)
 {
     if (!(connector->tunnel = calloc(1, sizeof *connector->tunnel)))
         return false;
-    struct buffer *request = &connector->tunnel->request;
-    connector->tunnel->reply.tunnel = true;
+    struct tunnel *tunnel = connector->tunnel;
+    struct buffer *request = &tunnel->request;
+    *tunnel = (struct tunnel){
+        .reply.tunnel = true, .history = route->history, .target = route->target, .fd = -1};
+    timer_init(&tunnel->timer, loop, on_slow, tunnel);
+    if (route->history)
+        LIST_INSERT_HEAD(&route->history->tunnels, tunnel, entry);
+    if (route->history && route->history->watch.problem)
+        timer_set(&tunnel->timer, clock_now() + route->history->watch.slow_after);
     buffer_printf(request, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", route->target.text,
                   route->target.text);
     if (route->authorization)
@@ -83,6 +123,8 @@ static enum progress read_reply(struct connector *connector, struct failure *fai
 static enum progress step(struct connector *connector, struct failure *failure)
 {
     struct tunnel *tunnel = connector->tunnel;
+    if (tunnel && tunnel->abandoned)
+        return failure_set(failure, FAILURE_LOCAL, "the proxy's address in use has changed");
     if (tunnel && !tunnel->request.length)
         return read_reply(connector, failure);
     ssize_t sent = send(connector->channel->fd, tunnel ? tunnel->request.data : "",
@@ -102,6 +144,7 @@ static enum progress conclude(struct connector *connector, enum progress progres
     if (progress == PROGRESS_FAILED && connector->tunnel && failure->kind != FAILURE_LOCAL) {
         failure->at_proxy = connector->tunnel->request.length > 0;
         error_wrap(&failure->error, "proxy");
+        report_problem(connector->tunnel, failure);
     }
     if (progress == PROGRESS_FAILED)
         connector_close(connector);
@@ -128,6 +171,37 @@ static bool has_source_address(const struct address *address)
     return has;
 }
 
+static size_t slot_of(uint16_t source_port)
+{
+    return source_port / 2 % DIAL_HISTORY_RECENT; /* the kernel gives connect() the even ports */
+}
+
+static bool local_address(int fd, struct address *address)
+{
+    struct sockaddr_storage storage = {0};
+    socklen_t size = sizeof storage;
+    return getsockname(fd, (struct sockaddr *)&storage, &size) == 0 &&
+           address_from_socket((struct sockaddr *)&storage, address);
+}
+
+/* A source port and a destination identify a connection even if NAT has redirected it, since
+ * netfilter remembers the original destination. */
+const struct address *connector_find_own_dial(const struct dial_history *history, int fd,
+                                              const struct address *peer)
+{
+    const struct recent_dial *recent = &history->recent[slot_of(peer->port)];
+    struct sockaddr_storage storage = {0};
+    socklen_t size = sizeof storage;
+    struct address dialled;
+    if (recent->source_port != peer->port || clock_now() - recent->at > RECENT_LIFETIME)
+        return NULL;
+    int level = peer->family == AF_INET6 ? IPPROTO_IPV6 : IPPROTO_IP;
+    bool known = getsockopt(fd, level, ORIGINAL_DESTINATION, &storage, &size) == 0
+                     ? address_from_socket((struct sockaddr *)&storage, &dialled)
+                     : local_address(fd, &dialled);
+    return known && address_equal(&dialled, &recent->destination) ? &recent->destination : NULL;
+}
+
 /* A connect() that finds no free source port has searched the whole range, which takes
  * milliseconds. So after one, dials to that address fail without a system call for a moment. */
 static int dial(const struct route *route)
@@ -144,6 +218,10 @@ static int dial(const struct route *route)
         oldest = each->until < oldest->until ? each : oldest;
     }
     int fd = socket_connect(&route->address);
+    struct address source;
+    if (fd >= 0 && history && local_address(fd, &source))
+        history->recent[slot_of(source.port)] =
+            (struct recent_dial){route->address, source.port, now};
     if (fd >= 0 || errno != EADDRNOTAVAIL)
         return fd;
     errno = has_source_address(&route->address) ? EADDRNOTAVAIL : ENETUNREACH;
@@ -160,11 +238,13 @@ enum progress connector_start(struct connector *connector, struct loop *loop,
         return failure_set(failure, FAILURE_LOCAL,
                            route->proxied ? "the proxy's name has no address yet"
                                           : "its name has no address");
-    if (route->proxied && !begin_tunnel(connector, route))
+    if (route->proxied && !begin_tunnel(connector, loop, route))
         return conclude(connector, failure_from_errno(failure, ENOMEM), failure);
     int fd = dial(route);
     if (fd < 0)
         return conclude(connector, failure_from_errno(failure, errno), failure);
+    if (connector->tunnel)
+        connector->tunnel->fd = fd;
     if (!(connector->channel = channel_new(loop, fd, handler, owner)))
         return conclude(connector, failure_from_errno(failure, ENOMEM), failure);
     return connector_advance(connector, failure);

@@ -7,6 +7,15 @@
 #include "net/channel.h"
 
 #define DIAL_HISTORY_EXHAUSTED 16
+#define DIAL_HISTORY_RECENT 256
+
+struct tunnel_watch {
+    /* Optional. A tunnel has failed, and the handler may amend the failure; or, with none, it has
+     * not opened within `slow_after`. */
+    void (*problem)(const struct host_text *target, struct failure *failure, void *owner);
+    void *owner;
+    usec slow_after;
+};
 
 /* What all dials share. A zeroed one is empty. */
 struct dial_history {
@@ -14,6 +23,13 @@ struct dial_history {
         struct address address;
         usec until;
     } exhausted[DIAL_HISTORY_EXHAUSTED]; /* destinations for which no source port was free */
+    struct recent_dial {
+        struct address destination;
+        uint16_t source_port;
+        usec at;
+    } recent[DIAL_HISTORY_RECENT]; /* indexed by a hash of the source port */
+    LIST_HEAD(, tunnel) tunnels;   /* that are being opened */
+    struct tunnel_watch watch;
 };
 
 struct route {
@@ -38,5 +54,12 @@ enum progress connector_start(struct connector *connector, struct loop *loop,
                               struct failure *failure);
 enum progress connector_advance(struct connector *connector, struct failure *failure);
 void connector_close(struct connector *connector);
+
+/* Makes every tunnel that is being opened fail soon, with FAILURE_LOCAL. */
+void connector_abandon_tunnels(struct dial_history *history);
+/* If the accepted socket `fd` is the far end of one of our own dials, gives the address that was
+ * dialled. Otherwise NULL, and nearly always without a system call. */
+const struct address *connector_find_own_dial(const struct dial_history *history, int fd,
+                                              const struct address *peer);
 
 #endif

@@ -346,6 +346,12 @@ void http_client_get(struct http_client *client, const struct http_request *requ
     timer_set(&client->timer, 0);
 }
 
+bool http_client_sent_random(const struct http_client *client, const void *random)
+{
+    return client->phase == PHASE_HANDSHAKING && client->session &&
+           tls_sent_random(client->session, random);
+}
+
 bool http_client_is_open(const struct http_client *client)
 {
     return client->connector.channel;

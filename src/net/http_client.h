@@ -52,6 +52,8 @@ void http_client_free(struct http_client *client);
 void http_client_get(struct http_client *client, const struct http_request *request);
 /* Drops the connection and any request. */
 void http_client_close(struct http_client *client);
+/* Whether it is in a TLS handshake whose ClientHello had these 32 random bytes. */
+bool http_client_sent_random(const struct http_client *client, const void *random);
 bool http_client_is_open(const struct http_client *client);
 
 #endif

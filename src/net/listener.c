@@ -38,9 +38,13 @@ static void on_readable(struct channel *channel, short what UNUSED, void *owner)
         channel_want(channel, 0);
         return;
     }
-    int fd = accept4(channel->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    struct sockaddr_storage storage = {0};
+    socklen_t size = sizeof storage;
+    struct address peer = {0};
+    int fd = accept4(channel->fd, (struct sockaddr *)&storage, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    address_from_socket((struct sockaddr *)&storage, &peer);
     if (fd >= 0)
-        listener->handlers->accepted(fd, listener->owner);
+        listener->handlers->accepted(fd, &peer, listener->owner);
     else if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR)
         back_off(listener, errno);
 }

@@ -2,6 +2,7 @@
 #ifndef APILB_NET_LISTENER_H
 #define APILB_NET_LISTENER_H
 
+#include "base/address.h"
 #include "net/loop.h"
 #include <stdbool.h>
 
@@ -9,7 +10,7 @@ struct listener_handlers {
     /* False stops accepting until listener_resume(). */
     bool (*has_room)(void *owner);
     /* Takes over `fd`. */
-    void (*accepted)(int fd, void *owner);
+    void (*accepted)(int fd, const struct address *peer, void *owner);
 };
 
 /* Takes over `fd`, even on failure. */

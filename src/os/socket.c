@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <netinet/in.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -73,6 +72,22 @@ bool socket_listening_address(int fd, struct address *address)
            address_from_socket((struct sockaddr *)&storage, address);
 }
 
+bool socket_is_dual_stack(int fd)
+{
+    int only = 1;
+    socklen_t size = sizeof only;
+    return getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &only, &size) == 0 && !only;
+}
+
+bool socket_peer_is(int fd, const struct address *address)
+{
+    struct sockaddr_storage storage = {0};
+    socklen_t size = sizeof storage;
+    struct address peer;
+    return getpeername(fd, (struct sockaddr *)&storage, &size) == 0 &&
+           address_from_socket((struct sockaddr *)&storage, &peer) && address_equal(&peer, address);
+}
+
 int socket_connect(const struct address *address)
 {
     struct sockaddr_storage storage;
@@ -114,7 +129,7 @@ bool socket_reaches(const struct address *target, const struct address *listener
 bool socket_host_reaches(const struct host *target, const struct address *listener)
 {
     struct address address = target->address;
-    if (strcmp(target->name, "localhost") == 0)
+    if (host_names_match(target->name, "localhost"))
         address = address_loopback(listener->family, address.port);
     return socket_reaches(&address, listener);
 }
@@ -165,6 +180,11 @@ struct delivery socket_delivery(int fd)
     return (struct delivery){.pending = info.tcpi_unacked || info.tcpi_notsent_bytes,
                              .acked = info.tcpi_bytes_acked,
                              .retries = MAX(info.tcpi_retransmits, info.tcpi_probes)};
+}
+
+usec socket_quiet_for(int fd)
+{
+    return tcp_info(fd).tcpi_last_data_recv * MILLISECOND;
 }
 
 usec socket_round_trip(int fd)

@@ -11,6 +11,9 @@ int socket_listen(const struct address *address);
 void socket_tune_listener(int fd);
 /* True if `fd` is a listening TCP socket. */
 bool socket_listening_address(int fd, struct address *address);
+/* Whether an IPv6 listener takes IPv4 too, as one from a socket unit does by default. */
+bool socket_is_dual_stack(int fd);
+bool socket_peer_is(int fd, const struct address *address);
 /* Starts connecting. */
 int socket_connect(const struct address *address);
 /* Whether a dial to `target` would end at a listener of this node on that address. */
@@ -38,6 +41,8 @@ struct delivery {
 };
 
 struct delivery socket_delivery(int fd);
+/* The time since the peer last sent data. */
+usec socket_quiet_for(int fd);
 /* The minimum round-trip time that the kernel has measured, or 0. */
 usec socket_round_trip(int fd);
 

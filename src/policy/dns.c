@@ -6,7 +6,6 @@
 #define MIN_LIFETIME (5 * SECOND)
 #define MAX_LIFETIME MINUTE
 #define FIRST_RETRY SECOND
-#define TURN_GAP (250 * MILLISECOND) /* dials that fail together count as one failure */
 
 /* A filtering DNS server answers 0.0.0.0 or 127.0.0.1 for a name that it blocks. */
 static void discard_if_useless(struct records *records, dns_filter *filter, void *owner)
@@ -63,17 +62,4 @@ usec dns_schedule(struct dns_entry *entry)
     entry->retries = early ? entry->retries + 1 : 0;
     wait = random_scale(&entry->random, wait, 100, 110);
     return entry->resolved_at + MIN(wait, MAX_LIFETIME);
-}
-
-struct address dns_choose(const struct dns_entry *entry)
-{
-    return entry->addresses[entry->turn % entry->count];
-}
-
-void dns_note_failure(struct dns_entry *entry, usec now)
-{
-    if (now < entry->turned_at + TURN_GAP)
-        return;
-    entry->turn++;
-    entry->turned_at = now;
 }

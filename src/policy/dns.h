@@ -1,5 +1,5 @@
-/* How DNS answers change a name's addresses, when to resolve it again, and which address to use. A
- * failed, empty or useless answer replaces nothing. */
+/* How DNS answers change a name's addresses, and when to resolve it again. A failed, empty or
+ * useless answer replaces nothing. */
 #ifndef APILB_POLICY_DNS_H
 #define APILB_POLICY_DNS_H
 
@@ -16,8 +16,6 @@ struct dns_entry {
     bool urgent;                                 /* set by the owner: no address is of any use */
     usec resolved_at, lifetime;
     unsigned retries;
-    size_t turn;
-    usec turned_at;
 };
 
 /* Whether the owner could dial an address. */
@@ -29,9 +27,5 @@ bool dns_merge(struct dns_entry *entry, struct records records[2], dns_filter *f
 void dns_end_round(struct dns_entry *entry, const struct records records[2], usec now);
 /* When the next round is due. Call it once after each round, and when `urgent` changes. */
 usec dns_schedule(struct dns_entry *entry);
-
-/* For the HTTP proxy: the same address until it fails, and then the next. There must be one. */
-struct address dns_choose(const struct dns_entry *entry);
-void dns_note_failure(struct dns_entry *entry, usec now);
 
 #endif

@@ -149,6 +149,35 @@ static void audit_all(void *owner)
     }
 }
 
+static int server_fd(const struct pool_connection *pooled)
+{
+    return CONTAINER_OF(pooled, const struct connection, pooled)->relay.channels[SIDE_SERVER]->fd;
+}
+
+void connections_close_tunnels(struct connections *set, const struct address *proxy, usec since)
+{
+    struct server *server;
+    struct pool_connection *each, *next;
+    uint64_t *closed = &set->pool->counts.closed[CLOSE_LOST], before = *closed;
+    POOL_FOREACH (server, set->pool)
+        TAILQ_FOREACH (each, &server->connections, entry)
+            if (socket_peer_is(server_fd(each), proxy) &&
+                clock_now() - socket_quiet_for(server_fd(each)) > since)
+                return;
+    POOL_FOREACH (server, set->pool) {
+        for (each = TAILQ_FIRST(&server->connections); each; each = next) {
+            next = TAILQ_NEXT(each, entry);
+            if (!socket_peer_is(server_fd(each), proxy))
+                continue;
+            ++*closed;
+            connection_reset(each);
+        }
+    }
+    if (*closed > before)
+        log_warning("%s: closed %u connections through the proxy at %s, which has gone silent",
+                    set->pool->name, (unsigned)(*closed - before), address_format(proxy).text);
+}
+
 void connections_init(struct connections *set, struct loop *loop, struct pool *pool,
                       struct relay_hub *relays, struct pool_clients *clients)
 {

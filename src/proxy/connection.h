@@ -28,5 +28,7 @@ void connection_open(struct connections *set, struct server *server, struct rela
 /* Each of these two frees the connection. */
 void connection_reset(struct pool_connection *pooled);
 void connection_export(struct pool_connection *pooled, struct relay_side sides[2]);
+/* Resets the connections through this address of the proxy, unless one has had data since then. */
+void connections_close_tunnels(struct connections *set, const struct address *proxy, usec since);
 
 #endif

@@ -2,6 +2,7 @@
 #include "format/hello.h"
 #include "os/clock.h"
 #include "os/log.h"
+#include "proxy/prober.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -81,7 +82,6 @@ static void fail_attempt(struct dialer *dialer, size_t index, const struct failu
         admission_hold(set->connections->clients->admission);
     log_debug("%s: a dial to %s failed: %s", set->pool->name,
               server_label(dialer->dial.attempts[index].server).text, failure->error.text);
-    routes_note_failure(set->routes, failure);
     connector_close(&dialer->sockets[index].connector);
     dial_failed(&dialer->dial, index, answer_of_failure(failure->kind), failure->error.text,
                 clock_now());
@@ -107,7 +107,6 @@ static void on_attempt(struct channel *channel, short what, void *owner);
 
 static void start_attempt(struct dialer *dialer, size_t index)
 {
-
     const struct server *server = dialer->dial.attempts[index].server;
     struct route route =
         routes_find(dialer->set->routes, server->name, &server->address, server->address.port);
@@ -115,8 +114,9 @@ static void start_attempt(struct dialer *dialer, size_t index)
     struct failure failure;
     socket->sent = 0;
     note_progress(dialer, index,
-                  connector_start(&socket->connector, dialer->set->loop, &route, on_attempt, dialer,
-                                  &failure),
+                  prober_has_loop(server) ? failure_set(&failure, FAILURE_REFUSED, LOOP_REASON)
+                                          : connector_start(&socket->connector, dialer->set->loop,
+                                                            &route, on_attempt, dialer, &failure),
                   &failure);
 }
 
@@ -229,6 +229,11 @@ static bool read_client(struct dialer *dialer)
     }
     client->ended = got == 0;
     classify(dialer);
+    if (dialer->dial.first_bytes == FIRST_BYTES_HELLO &&
+        prober_refuse_own_hello(dialer->set->pool, &client->unsent)) {
+        dialer_reset(dialer);
+        return false;
+    }
     return true;
 }
 

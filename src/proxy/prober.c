@@ -1,4 +1,5 @@
 #include "proxy/prober.h"
+#include "format/hello.h"
 #include "os/clock.h"
 #include "os/log.h"
 #include "policy/health.h"
@@ -14,7 +15,7 @@ struct slot {
     struct http_client *client;
     enum action_kind kind;
     enum check check;
-    bool busy, identified, sent_seed_name;
+    bool busy, identified, sent_seed_name, proxied;
     bool stale; /* its connection must not be used again */
 };
 
@@ -22,6 +23,8 @@ struct prober {
     struct probers *set;
     struct server *server;
     struct slot slots[SLOTS];
+    bool has_loop;
+    bool loop_seen; /* since the latest probe ended */
 };
 
 /* Returns as health_rechecked(). */
@@ -54,10 +57,16 @@ static void on_done(const struct http_result *result, void *owner)
                             .lacks_address = result->lacks_address,
                             .latency = result->latency,
                             .round_trip = result->round_trip};
+    struct failure failure = result->failure;
     slot->busy = false;
-    answer_judge(&answer, slot->check, &prober->set->config->probe, &result->failure,
+    if (prober->loop_seen)
+        failure_set(&failure, FAILURE_REFUSED, LOOP_REASON);
+    if (slot->kind == ACTION_PROBE) {
+        prober->has_loop = prober->loop_seen;
+        prober->loop_seen = false;
+    }
+    answer_judge(&answer, slot->check, &prober->set->config->probe, &failure,
                  result->reply.body.data, &reason);
-    routes_note_failure(prober->set->upstream->routes, &result->failure);
     if (!report(prober->set, prober->server, slot->kind, slot->check, &answer))
         return;
     for (struct slot *other = prober->slots; other < prober->slots + SLOTS; other++)
@@ -83,6 +92,7 @@ static void on_sent(void *owner)
 static void on_heard(void *owner)
 {
     const struct slot *slot = owner;
+    routes_note_heard(slot->prober->set->upstream->routes, slot->proxied);
     if (slot->kind != ACTION_RECHECK)
         health_heard(slot->prober->server, clock_now());
 }
@@ -158,5 +168,40 @@ void prober_ask(struct probers *set, const struct action *action)
     slot->check = action->check;
     slot->sent_seed_name = request.sends_seed_name;
     slot->identified = request.http.peer.identify;
+    slot->proxied = request.http.route.proxied;
+    if (action->kind == ACTION_PING)
+        routes_note_silence(set->upstream->routes, &request.http.route);
     http_client_get(slot->client, &request.http);
+}
+
+void prober_note_loop(struct probers *set, struct server *server)
+{
+    struct prober *prober = server->owner ? server->owner : prober_new(set, server);
+    if (!prober)
+        return;
+    if (!prober->has_loop)
+        health_ask_again(server, clock_now());
+    prober->has_loop = prober->loop_seen = true;
+}
+
+bool prober_has_loop(const struct server *server)
+{
+    const struct prober *prober = server->owner;
+    return prober && prober->has_loop;
+}
+
+bool prober_refuse_own_hello(struct pool *pool, const struct buffer *hello)
+{
+    const void *random = hello_random(hello->data, hello->length);
+    struct server *server;
+    POOL_FOREACH (server, pool) {
+        const struct prober *prober = server->owner;
+        for (size_t i = 0; random && prober && i < SLOTS; i++) {
+            if (!http_client_sent_random(prober->slots[i].client, random))
+                continue;
+            prober_note_loop(prober->set, server);
+            return true;
+        }
+    }
+    return false;
 }

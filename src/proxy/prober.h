@@ -17,4 +17,14 @@ struct probers {
 void prober_ask(struct probers *set, const struct action *action);
 void prober_free(struct server *server);
 
+#define LOOP_REASON "it leads back to apilb itself"
+
+/* A dial to this server has arrived at one of apilb's own listeners. That stands until a probe no
+ * longer comes back, and meanwhile no client may be sent there. */
+void prober_note_loop(struct probers *set, struct server *server);
+bool prober_has_loop(const struct server *server);
+/* If a client's ClientHello is that of one of the pool's probes, as when a proxy or another
+ * balancer sends it back, notes the loop and returns true. */
+bool prober_refuse_own_hello(struct pool *pool, const struct buffer *hello);
+
 #endif

@@ -54,7 +54,7 @@ static uint32_t origin_of(const struct pool_config *pool)
     return (uint32_t)hash;
 }
 
-static void restart_requests(struct sources *sources)
+void sources_restart_requests(struct sources *sources)
 {
     cluster_restart(sources->cluster, sources->config, sources->pool_config);
     expect_restart(sources->expect, sources->config, sources->pool_config);
@@ -66,7 +66,7 @@ void sources_configure(struct sources *sources, const struct config *config,
     sources->config = config;
     sources->pool_config = pool;
     seeds_configure(sources->seeds, pool, sources == sources->apiservers);
-    restart_requests(sources);
+    sources_restart_requests(sources);
     if (!pool)
         return;
     bool moved = origin_of(pool) != sources->origin;
@@ -101,7 +101,7 @@ void sources_refresh(struct sources *sources, bool new_credentials)
     seeds_refresh(sources->seeds, sources->config->state_dir);
     expect_refresh(sources->expect, sources->upstream->files);
     if (new_credentials)
-        restart_requests(sources);
+        sources_restart_requests(sources);
     if (!sources->saved)
         return;
     struct buffer seeds = {0};

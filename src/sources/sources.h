@@ -33,6 +33,8 @@ void sources_configure(struct sources *sources, const struct config *config,
                        const struct pool_config *pool);
 /* Reads the files again. */
 void sources_refresh(struct sources *sources, bool new_credentials);
+/* Makes its API requests anew, on new connections. */
+void sources_restart_requests(struct sources *sources);
 /* Call after the health or membership of this pool or the apiservers' has changed. */
 void sources_update(struct sources *sources);
 void sources_report(const struct sources *sources, struct pool_report *report);

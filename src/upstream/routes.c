@@ -1,17 +1,15 @@
 #include "upstream/routes.h"
 #include "base/text.h"
 #include "config/no_proxy.h"
-#include "os/clock.h"
-#include "upstream/name.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 struct routes {
     struct loop *loop;
     const struct files *files;
     const struct proxy_config *proxy;
-    struct name *name; /* the proxy's */
+    struct proxy_addresses *addresses; /* NULL unless the proxy is given by name */
+    struct proxy_handlers handlers;
     struct buffer authorization;
     struct dial_history history;
     listener_test *is_listener;
@@ -32,26 +30,31 @@ void routes_free(struct routes *routes)
 {
     if (!routes)
         return;
-    name_free(routes->name);
+    proxy_addresses_free(routes->addresses);
     buffer_clear(&routes->authorization);
     free(routes);
 }
 
-void routes_configure(struct routes *routes, const struct proxy_config *proxy)
+void routes_configure(struct routes *routes, const struct config *config,
+                      struct proxy_handlers handlers)
 {
-    const char *name = proxy->enabled ? proxy->host.name : "";
-    routes->proxy = proxy;
-    if (!routes->name || strcmp(routes->name->text, name) != 0) {
-        name_free(routes->name);
-        routes->name =
-            name[0] ? name_new(routes->loop, routes->files, name, (struct name_handlers){0}, NULL)
-                    : NULL;
+    const struct proxy_config *proxy = routes->proxy = &config->proxy;
+    bool named = proxy->enabled && proxy->host.name[0];
+    routes->handlers = handlers;
+    if (!named || !routes->addresses || !proxy_addresses_are_of(routes->addresses, &proxy->host)) {
+        proxy_addresses_free(routes->addresses);
+        routes->addresses = named ? proxy_addresses_new(routes->loop, routes->files, &proxy->host,
+                                                        &routes->history, &routes->handlers)
+                                  : NULL;
     }
     struct buffer plain = {0};
     buffer_clear(&routes->authorization);
     if (proxy->enabled && proxy->user &&
         buffer_printf(&plain, "%s:%s", proxy->user, proxy->password))
         text_to_base64(&routes->authorization, plain.data, plain.length);
+    if (routes->addresses)
+        proxy_addresses_configure(routes->addresses, routes->authorization.data,
+                                  config->pools[0].rules.dead_after);
     buffer_clear(&plain);
 }
 
@@ -71,10 +74,8 @@ struct route routes_find(struct routes *routes, const char *name, const struct a
                           .proxied = true,
                           .target = host_format(&target),
                           .authorization = routes->authorization.data};
-    if (routes->name && routes->name->dns.count) {
-        route.address = dns_choose(&routes->name->dns);
-        route.address.port = proxy->host.address.port;
-    }
+    if (routes->addresses)
+        route.address = proxy_addresses_current(routes->addresses);
     return route;
 }
 
@@ -93,8 +94,20 @@ bool routes_address_is_own(const struct routes *routes, const struct address *ad
     return routes_host_is_own(routes, &(struct host){.address = *address});
 }
 
-void routes_note_failure(struct routes *routes, const struct failure *failure)
+const struct address *routes_find_own_dial(const struct routes *routes, int fd,
+                                           const struct address *peer)
 {
-    if (failure->at_proxy && routes->name)
-        dns_note_failure(&routes->name->dns, clock_now());
+    return connector_find_own_dial(&routes->history, fd, peer);
+}
+
+void routes_note_silence(struct routes *routes, const struct route *route)
+{
+    if (routes->addresses && route->proxied)
+        proxy_addresses_note_silence(routes->addresses, &route->target);
+}
+
+void routes_note_heard(struct routes *routes, bool proxied)
+{
+    if (routes->addresses && proxied)
+        proxy_addresses_note_heard(routes->addresses);
 }

@@ -4,8 +4,7 @@
 #define APILB_UPSTREAM_ROUTES_H
 
 #include "config/config.h"
-#include "files/files.h"
-#include "net/connector.h"
+#include "upstream/proxy_addresses.h"
 
 /* Whether a dial to `host` would reach one of apilb's own listeners. */
 typedef bool listener_test(const struct host *host, void *owner);
@@ -13,8 +12,9 @@ typedef bool listener_test(const struct host *host, void *owner);
 struct routes *routes_new(struct loop *loop, const struct files *files, listener_test *is_listener,
                           void *owner);
 void routes_free(struct routes *routes);
-/* `proxy` is borrowed until the next call. */
-void routes_configure(struct routes *routes, const struct proxy_config *proxy);
+/* `config` is borrowed until the next call. */
+void routes_configure(struct routes *routes, const struct config *config,
+                      struct proxy_handlers handlers);
 
 /* To a port of the server at `address`; the server's own port decides whether `no-proxy` matches.
  * `name` is the seed that led to it, or "". The route lasts until the next reload. */
@@ -24,7 +24,12 @@ struct route routes_find(struct routes *routes, const char *name, const struct a
 bool routes_have_proxy(const struct routes *routes);
 bool routes_host_is_own(const struct routes *routes, const struct host *host);
 bool routes_address_is_own(const struct routes *routes, const struct address *address);
-/* Takes the failure of any dial or request, so that the proxy's next address can be tried. */
-void routes_note_failure(struct routes *routes, const struct failure *failure);
+/* As connector_find_own_dial(). */
+const struct address *routes_find_own_dial(const struct routes *routes, int fd,
+                                           const struct address *peer);
+
+/* A server has gone quiet, or has answered. Either may tell of the proxy's address in use. */
+void routes_note_silence(struct routes *routes, const struct route *route);
+void routes_note_heard(struct routes *routes, bool proxied);
 
 #endif

@@ -10,7 +10,7 @@ import pytest
 from harness.clients import whoami
 from harness.network import with_files
 from harness.pki import replace_file
-from harness.wait import wait_equal
+from harness.wait import wait_equal, wait_for
 
 RECORDS = {
     "cp1": ["192.0.2.21"], "cp2.corp.test": ["192.0.2.22"], "cp3.lab.test": ["192.0.2.23"],
@@ -107,3 +107,15 @@ def test_final_dot_finds_a_name_that_only_the_hosts_file_has(cluster, apilb, dns
     dns.hosts.write_text(f"{a.host} api.test\n")  # as Go's resolver does
     apilb.start(server="api.test.")
     assert whoami() == a.address
+
+
+@pytest.mark.parametrize("source", ["seed", "kubeconfig"])
+def test_final_dot_is_left_out_of_sni_host_and_verification(cluster, apilb, dns, source):
+    a = cluster.add(names=["api.test"])
+    dns.publish("api.test", a.host)
+    if source == "kubeconfig":
+        apilb.kubeconfig.write_text(cluster.kubeconfig(server="https://api.test.:6443"))
+    apilb.start(server="api.test." if source == "seed" else None, discovery="off")
+    apilb.wait_state("ready", a)
+    request = wait_for(lambda: a.requests)[0]
+    assert request.sni in ("api.test", None) and ".:" not in request.headers["host"]
