@@ -7,6 +7,7 @@ import pytest
 
 from harness.clients import Repeating
 from harness.wait import holds, wait_equal, wait_for
+from lab.host import kubernetes_minor
 
 from .support import LEASE_SECONDS, Watch, addresses, closed_by, wait_renewals
 
@@ -102,4 +103,6 @@ def test_rolling_restart_fails_no_request(cluster, node, apilb, kubelet):
 
     wait_renewals(cluster, node, 1)
     assert apilb.metric("apilb_failed_clients_total") == 0
-    assert closed_by(apilb) == 0
+    # Before 1.27 a stopping apiserver keeps its watches for a minute, so apilb drains them.
+    drained = apilb.metric("apilb_closed_connections_total", reason="drained")
+    assert closed_by(apilb) == (drained if kubernetes_minor() < 27 else 0)
