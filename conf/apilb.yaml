@@ -63,7 +63,7 @@
 # Silence, while asked, after which a server is dead.
 #dead-after: 1.5s
 
-# How long an unready server keeps its connections.
+# How long a server that is shutting down keeps its connections.
 #drain-timeout: 30s
 
 # How long a new client waits for any server.

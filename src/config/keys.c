@@ -94,7 +94,7 @@ const struct key config_keys[] = {
     {.name = "dead-after", TIMING(dead_after), .least = MIN_INTERVAL, .default_value = "1.5s",
      .placeholder = "DURATION", .help = "Silence, while asked, after which a server is dead"},
     {.name = "drain-timeout", TIMING(drain_timeout), .default_value = "30s",
-     .placeholder = "DURATION", .help = "How long an unready server keeps its connections"},
+     .placeholder = "DURATION", .help = "How long a stopping server keeps its connections"},
     {.name = "connect-timeout", TIMING(connect_timeout), .least = MIN_INTERVAL,
      .default_value = "10s",
      .placeholder = "DURATION", .help = "How long a new client waits for any server"},

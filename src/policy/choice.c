@@ -2,8 +2,6 @@
 #include "base/random.h"
 #include "policy/private.h"
 
-#include <string.h>
-
 #define NEAR_MARGIN (MILLISECOND / 5)
 #define DROP_MEMORY (5 * MINUTE)
 #define CLIENT_FAILURE_MEMORY MINUTE
@@ -15,7 +13,7 @@ static bool is_preferred(const struct preference *preference, const char *name,
 {
     if (preference->port && preference->port != address->port)
         return false;
-    return preference->name[0] ? strcmp(preference->name, name) == 0
+    return preference->name[0] ? host_names_match(preference->name, name)
                                : cidr_contains(&preference->range, address);
 }
 

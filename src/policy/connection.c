@@ -89,11 +89,10 @@ bool connection_audit(struct pool_connection *connection, const struct flow_samp
     if (!sample->retries)
         return false;
 
-    if (!connection->stalled_at)
-        connection->stalled_at = now;
     /* The kernel backs off, so a flow may resume long after its server. Count later retries only.
      */
-    if (server->health.silence.suspected_at || server->health.resumed_at > connection->stalled_at) {
+    if (!connection->stalled_at || server->health.silence.suspected_at ||
+        server->health.resumed_at > connection->stalled_at) {
         connection->stalled_at = now;
         connection->excused = (uint8_t)MIN(sample->retries, UINT8_MAX);
     }

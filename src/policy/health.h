@@ -14,7 +14,7 @@ void health_probe_sent(struct server *server, usec now);
 /* The end of the latest ACTION_PROBE or ACTION_PING. */
 void health_probed(struct server *server, const struct answer *answer, usec now);
 void health_pinged(struct server *server, const struct answer *answer, usec now);
-/* The end of the latest ACTION_RECHECK, of `check`. Returns true if the caller must keep that
+/* The end of an ACTION_RECHECK, of `check`. Returns true if the caller must keep that
  * connection alone, and abandon any other request, because the others may lead to a bad replica. */
 bool health_rechecked(struct server *server, enum check check, const struct answer *answer,
                       usec now);

@@ -13,6 +13,7 @@
 #include <sys/queue.h>
 
 #define POOL_CAPACITY 1024 /* servers of all sources together */
+#define RECHECKS_IN_FLIGHT 3
 #define LATENCY_SAMPLES 4
 #define REASON_SIZE 200
 
@@ -69,7 +70,7 @@ struct pool_connection {
     usec request_at;        /* the client sent a request, and no byte has come back */
     usec stalled_at;        /* the kernel's retries have gone unanswered since */
     uint32_t acked;         /* the low bits of the count of acknowledged bytes */
-    uint8_t excused;        /* retries that were made while the whole server was silent */
+    uint8_t excused;        /* retries that were made before stalled_at */
     uint8_t handshake_left; /* bytes that a client sends, at least, to finish its TLS handshake */
     bool ended;
 };
@@ -100,7 +101,8 @@ struct check_result {
 };
 
 /* The requests to a server. A probe makes one of the checks, a ping asks only for a sign of life,
- * and a recheck repeats a failed check on a new connection. One of each may be in flight. */
+ * and a recheck repeats a failed check on a new connection. One probe, one ping and
+ * RECHECKS_IN_FLIGHT rechecks may be in flight. */
 struct probing {
     bool probe_pending, ping_pending;
     enum check check; /* of the latest probe */
@@ -141,7 +143,7 @@ struct health {
     char certificate_reason[REASON_SIZE];
     usec heard_at;         /* its latest byte */
     usec served_at;        /* when the latest request or dial that it has answered was sent */
-    usec resumed_at;       /* when its latest suspect silence ended */
+    usec resumed_at;       /* when its latest suspect silence, or our pause, ended */
     usec client_failed_at; /* a client gave up on it, or lost its flow */
     struct silence silence;
     struct probing probing;
@@ -162,7 +164,7 @@ struct closing {
     usec asked_peers_at, expired_at;
     bool passes_other; /* the check hangs, but the server has passed the other one */
     unsigned rechecks; /* that have been sent */
-    usec recheck_at;   /* when the one in flight was sent */
+    usec recheck_at;   /* when the latest was sent, until one is answered */
 };
 
 /* A state, as it was last passed on in an action. */
@@ -243,7 +245,7 @@ struct pool {
 enum action_kind {
     ACTION_PROBE,   /* make `check`, abandoning any probe in flight */
     ACTION_PING,    /* ask for a sign of life, abandoning any ping in flight */
-    ACTION_RECHECK, /* make `check` on a new connection, abandoning any recheck in flight */
+    ACTION_RECHECK, /* make `check` on a new connection, abandoning the oldest recheck if need be */
     ACTION_CLOSE,   /* reset `connection`, or if that is NULL all the server's; detach each */
     ACTION_CHANGED, /* its state changed, so run waiting dials again */
     ACTION_LOG,     /* log its state; the last one logged was `was`, which lasted `lasted` */

@@ -108,7 +108,9 @@ void probing_answered(struct server *server, enum check check, usec now)
     /* Elsewhere a read follows every fourth probe, and every probe while reads are refused. */
     usec standby = server->pool->rules->standby_interval;
     usec overdue = server->connection_count ? read_interval(server) * 3 / 2 : standby * 7 / 2;
-    if (health->fault == FAULT_REQUESTS && health->checks[CHECK_READ].status)
+    /* One timeout is no verdict, so ask once more. */
+    if ((health->fault == FAULT_REQUESTS && health->checks[CHECK_READ].status) ||
+        probing->timeouts[CHECK_READ] == 1)
         overdue = 0;
     if (check == CHECK_READY && may_read(server) &&
         (!probing->read_at || now >= probing->read_at + overdue))
@@ -196,6 +198,7 @@ void probing_skip_pause(struct server *server, usec pause, usec now)
 {
     struct silence *silence = &server->health.silence;
     struct probing *probing = &server->health.probing;
+    server->health.resumed_at = now; /* the link may have been down meanwhile */
     skip_pause(&silence->asked_at, pause, now);
     skip_pause(&silence->awaited_at, pause, now);
     skip_pause(&silence->pinged_at, pause, now);

@@ -7,7 +7,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#define SLOTS 3
+#define SLOTS (2 + RECHECKS_IN_FLIGHT)
 
 /* One HTTP connection, and the request on it. */
 struct slot {
@@ -15,6 +15,7 @@ struct slot {
     struct http_client *client;
     enum action_kind kind;
     enum check check;
+    usec asked_at;
     bool busy, identified, sent_seed_name, proxied;
     bool stale; /* its connection must not be used again */
 };
@@ -134,13 +135,23 @@ static int slot_merit(const struct slot *slot, const struct action *action, bool
     return action->kind != ACTION_RECHECK && slot->identified == identified ? 2 : 0;
 }
 
-/* Abandons any request of the same kind, and returns a free slot. */
+/* Abandons what this request replaces, and returns a free slot. */
 static struct slot *take_slot(struct prober *prober, const struct action *action, bool identified)
 {
-    struct slot *best = NULL;
+    struct slot *best = NULL, *oldest = NULL;
+    unsigned in_flight = 0;
+    for (struct slot *slot = prober->slots; slot < prober->slots + SLOTS; slot++) {
+        if (!slot->busy || slot->kind != action->kind)
+            continue;
+        in_flight++;
+        if (!oldest || slot->asked_at < oldest->asked_at)
+            oldest = slot;
+    }
+    if (oldest && (action->kind != ACTION_RECHECK || in_flight == RECHECKS_IN_FLIGHT))
+        close_slot(oldest);
     for (struct slot *slot = prober->slots; slot < prober->slots + SLOTS; slot++) {
         slot->stale |= action->reconnect;
-        if (slot->busy ? slot->kind == action->kind : slot->stale)
+        if (!slot->busy && slot->stale)
             close_slot(slot);
         if (!slot->busy &&
             (!best || slot_merit(slot, action, identified) > slot_merit(best, action, identified)))
@@ -164,6 +175,7 @@ void prober_ask(struct probers *set, const struct action *action)
     request_prepare_probe(&request, set->upstream, set->config, action);
     struct slot *slot = take_slot(prober, action, request.http.peer.identify);
     slot->busy = true;
+    slot->asked_at = clock_now();
     slot->kind = action->kind;
     slot->check = action->check;
     slot->sent_seed_name = request.sends_seed_name;

@@ -1,4 +1,4 @@
-/* Probes, pings and rechecks, on up to three kept connections. */
+/* Probes, pings and rechecks, on kept connections. */
 #include "referee.h"
 
 #define SLOTS COUNT(((struct peer *)0)->asking)
@@ -54,17 +54,29 @@ void prober_ask(struct node *node, const struct action *action)
     referee_asking(node, api, action);
     world.tally.probes += action->kind != ACTION_PING;
     world.tally.pings += action->kind == ACTION_PING;
+    struct channel *oldest = NULL;
+    unsigned in_flight = 0;
     for (struct channel *slot = slots; slot < slots + SLOTS; slot++) {
-        if (slot->busy ? slot->kind == action->kind : action->reconnect)
+        if (!slot->busy || slot->kind != action->kind)
+            continue;
+        in_flight++;
+        if (!oldest || slot->began_at < oldest->began_at)
+            oldest = slot;
+    }
+    if (oldest && (action->kind != ACTION_RECHECK || in_flight == RECHECKS_IN_FLIGHT))
+        channel_close(oldest);
+    for (struct channel *slot = slots; slot < slots + SLOTS; slot++) {
+        if (!slot->busy && action->reconnect)
             channel_close(slot);
         if (!slot->busy &&
             (!best || merit(slot, action, identified) > merit(best, action, identified)))
             best = slot;
     }
-    REQUIRE(best, "node %u has two requests of one kind in flight", node->index);
+    REQUIRE(best, "node %u has too many requests in flight", node->index);
     if (action->kind == ACTION_RECHECK || best->lenient != action->unverified)
         channel_close(best);
     best->done = done;
+    best->began_at = world.now;
     best->kind = action->kind;
     best->lenient = action->unverified;
     channel_ask(best, node, api, question, identified);

@@ -122,7 +122,7 @@ struct channel {
     enum action_kind kind;
     void (*done)(struct channel *channel, struct answer *answer, enum failure_kind failure);
     enum message question;
-    usec asked_at, used_at, round_trip;
+    usec began_at, asked_at, used_at, round_trip;
 };
 
 /* A token bucket, kept by the referee. */
@@ -149,7 +149,7 @@ struct record {
 
 struct peer {
     struct server *server; /* NULL unless in the node's pool */
-    struct channel asking[3];
+    struct channel asking[2 + RECHECKS_IN_FLIGHT];
     unsigned links, attempts;
     struct record record;
 };

@@ -119,3 +119,13 @@ def test_final_dot_is_left_out_of_sni_host_and_verification(cluster, apilb, dns,
     apilb.wait_state("ready", a)
     request = wait_for(lambda: a.requests)[0]
     assert request.sni in ("api.test", None) and ".:" not in request.headers["host"]
+
+
+@pytest.mark.parametrize("seed, preferred", [("b.test.", "b.test"), ("b.test", "b.test.")])
+def test_final_dot_does_not_matter_to_prefer(cluster, apilb, dns, seed, preferred):
+    servers = cluster.up(4)
+    dns.publish("b.test", servers[1].host)
+    apilb.start(server=[*servers, seed], prefer=preferred, policy="round-robin", probe="tcp")
+    wait_for(lambda: apilb.server(servers[1]).get("name"))
+    apilb.wait_state("ready", *servers)
+    assert {whoami() for _ in servers} == {servers[1].address}
