@@ -104,7 +104,7 @@ def test_ready_server_that_fails_the_nodes_requests_is_left(cluster, apilb, faul
     assert failed_dials(cluster, timeout=5) <= 1
 
 
-@pytest.mark.parametrize("fault", ["403"])
+@pytest.mark.parametrize("fault", ["403", "hang"])
 def test_status_and_doctor_name_a_server_that_fails_requests_from_the_start(cluster, apilb, fault):
     strike, reason = REQUEST_FAULTS[fault]
     servers = cluster.up(3)

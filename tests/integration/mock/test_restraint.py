@@ -103,7 +103,7 @@ def test_one_bad_replica_behind_an_address_cuts_no_other(
     wait_equal(lambda: apilb.get("/readyz")[0], 200)
 
 
-@pytest.mark.parametrize("fault", ["lose_etcd"])
+@pytest.mark.parametrize("fault", ["lose_etcd", "freeze"])
 def test_good_replicas_that_are_slow_to_shake_hands_are_not_cut(network, cluster, apilb, fault):
     bad, *good = behind_fronts(network, cluster, apilb, 2, randomly=False)
     streams = [stream for stream in [Stream() for _ in range(12)] if stream.server != bad.address]
