@@ -84,10 +84,40 @@ class Soak:
         yield
         self.network.mend(handle)
 
-    def unready(self, server: Apiserver) -> Iterator[None]:
-        server.readyz = 500
+    def shutdown(self, server: Apiserver) -> Iterator[None]:
+        server.failing = {"shutdown"}
         yield
-        server.readyz = 200
+        server.heal()
+
+    def failed_check(self, server: Apiserver) -> Iterator[None]:
+        server.failing = {"informer-sync"}
+        yield
+        server.heal()
+
+    def lost_etcd(self, server: Apiserver) -> Iterator[None]:
+        server.lose_etcd()
+        yield
+        server.heal()
+
+    def rejected_node(self, server: Apiserver) -> Iterator[None]:
+        server.rejects = self.random.choice([401, 403, 500])
+        yield
+        server.heal()
+
+    def hung_storage(self, server: Apiserver) -> Iterator[None]:
+        server.hang_storage()
+        yield
+        server.heal()
+
+    def bad_certificate(self, server: Apiserver) -> Iterator[None]:
+        server.reissue(days=-1) if self.random.random() < 0.5 else server.reissue(["kubernetes"])
+        yield
+        server.reissue()
+
+    def slowness(self, server: Apiserver) -> Iterator[None]:
+        server.latency = 0.8
+        yield
+        server.heal()
 
     def keeper(self) -> Apiserver:
         """A server for the next step to spare, once apilb knows that it is usable."""
@@ -103,13 +133,16 @@ class Soak:
     def break_server(self) -> None:
         keeper = self.keeper()
         sound = [each for each in self.servers if each not in self.faulty and each is not keeper]
-        faults: list[Fault] = [self.kill, self.freeze, self.black_hole, self.unready]
+        harmless: list[Fault] = [self.bad_certificate, self.slowness]  # to open connections
+        faults = [*[self.kill, self.freeze, self.black_hole] * 2, self.shutdown, self.failed_check,
+                  self.lost_etcd, self.rejected_node, self.hung_storage, *harmless]
         if sound:
             server, fault = self.random.choice(sound), self.random.choice(faults)
             self.note(fault.__name__, server)
             self.faulty[server] = course, outage = fault(server), Outage(server.host)
             with self.traffic.between_openings():
-                self.traffic.outages.append(outage)
+                if fault not in harmless:
+                    self.traffic.outages.append(outage)
                 next(course)
 
     def mend(self, server: Apiserver) -> None:
