@@ -12,7 +12,7 @@ declare -A PACKAGES=(
     [fuzz]="clang libclang-rt-dev"
     [test]="check git gcovr curl procps strace containerd:containerd
         python3-pytest python3-pytest-xdist python3-yaml python3-cryptography
-        dnsmasq-base tinyproxy-bin squid prometheus:promtool systemd"
+        dnsmasq-base tinyproxy-bin squid prometheus:promtool systemd e2fsprogs"
     [package]="lintian mandoc init-system-helpers"
     [release]="rpm squashfs-tools xz-utils"
     [cross-x86_64]="gcc-x86-64-linux-gnu"
@@ -24,7 +24,7 @@ declare -A PACKAGES=(
         python3-serial"
     [kube-proxy]="iptables conntrack"
     [bench]="haproxy nginx-light libnginx-mod-stream nghttp2-client
-        python3 python3-cryptography iproute2 nftables"
+        python3 python3-cryptography iproute2 nftables systemd"
     [soak]="python3 python3-cryptography iproute2 nftables dnsmasq-base"
     [download]="curl:curl ca-certificates"
 )
