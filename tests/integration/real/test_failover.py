@@ -27,10 +27,21 @@ def kubelet(cluster, node, apilb):
     return process
 
 
+def watch_on(server, cluster, node, apilb):
+    """Tries again if another server answers the dial first, as one may on a busy machine."""
+    def attempt():
+        before = apilb.server(server.address)["connections"]
+        watch = Watch(cluster, node)
+        if apilb.server(server.address)["connections"] > before:
+            return watch
+        watch.close()
+    return wait_for(attempt, f"a watch on {server.address}")
+
+
 @pytest.mark.parametrize("fault", ["kill", "freeze", "blackhole"])
 def test_kubelet_leaves_a_failed_apiserver(cluster, node, apilb, kubelet, fault):
     victim = cluster.apiservers[0]
-    watch = Watch(cluster, node)
+    watch = watch_on(victim, cluster, node, apilb)
 
     getattr(victim, fault)()
     assert node.client.get("/version")["major"] == "1"
