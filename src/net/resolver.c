@@ -205,6 +205,9 @@ static int open_channel(struct lookup *lookup, const char *resolv_conf)
     if (fd < 0)
         return status;
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    /* In a chroot with no /proc, c-ares must read the real file, or it would ask 127.0.0.1. */
+    if (access(path, F_OK) != 0)
+        options.resolvconf_path = NULL;
     if (file_write_fd(fd, resolv_conf, strlen(resolv_conf)))
         status =
             ares_init_options(&lookup->channel, &options,
