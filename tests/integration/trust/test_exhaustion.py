@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -43,16 +44,17 @@ def blames(apilb):
 def test_without_descriptors_streams_and_probes_go_on_and_clients_wait(cluster, apilb, pair):
     start_settled(apilb, *pair)
     streams = streams_to(*pair)
-    with no_descriptors(apilb), connect() as waiting:
-        waiting.sendall(client_hello())
+    with no_descriptors(apilb), ThreadPoolExecutor() as threads:
+        waiting = threads.submit(whoami)
         apilb.wait_log("Too many open files")
         for server, stream in zip(pair, streams):
             wait_probes(server, 3)
             stream.check(200000)
         assert_no_spin(apilb)
+        assert not waiting.done()
         resource.prlimit(apilb.pid, resource.RLIMIT_NOFILE,
                          resource.getrlimit(resource.RLIMIT_NOFILE))
-        assert receive(waiting, 1) == b"\x16"
+        assert waiting.result()
     assert_recovers(apilb, cluster)
     assert not blames(apilb) and len(apilb.log_lines("oo many open files")) <= 2
 
@@ -260,8 +262,7 @@ def test_wall_clock_that_jumps_closes_nothing(faults, cluster, apilb, pair, jump
     start_settled(apilb, *pair, drain_timeout="100ms")
     streams = streams_to(*pair)
     faults.set_wall_clock(jump)
-    added, = cluster.up(1)
-    apilb.wait_state("untrusted", added)  # its certificate is out of date, by that clock
+    apilb.wait_state("untrusted", *pair)  # their certificates are out of date, by that clock
     wait_probes(pair[0], 3)
     assert_no_spin(apilb)
     assert whoami() and 0 <= apilb.status()["uptime_seconds"] < 600

@@ -168,7 +168,7 @@ def spoil_watches(cluster, rogue):
 def test_bad_watches_give_way_to_polling(cluster, apilb, pair, rogue):
     spoil_watches(cluster, rogue)
     start_settled(apilb, *pair, log_level="debug")
-    apilb.wait_log(f"discovery: .*{rogue.complaint}")
+    apilb.wait_log(f"discovery at .*{rogue.complaint}")
     apilb.wait_mode("poll")
     assert set(apilb.servers()) == set(map(str, pair))
     assert_recovers(apilb, cluster)
