@@ -26,6 +26,7 @@ libapilb_a_SOURCES = \
 	src/base/text.c src/base/text.h \
 	src/cli/check.c \
 	src/cli/commands.h \
+	src/cli/connections.c \
 	src/cli/doctor/certificates.c \
 	src/cli/doctor/checks.h \
 	src/cli/doctor/cluster.c \
@@ -34,9 +35,11 @@ libapilb_a_SOURCES = \
 	src/cli/doctor/node.c \
 	src/cli/doctor/observe.c \
 	src/cli/doctor/servers.c \
+	src/cli/drain.c \
 	src/cli/fetch.c src/cli/fetch.h \
 	src/cli/reload.c \
 	src/cli/status.c \
+	src/cli/table.c src/cli/table.h \
 	src/cli/terminal.c src/cli/terminal.h \
 	src/cli/wait.c \
 	src/config/addresses.c \
@@ -92,6 +95,7 @@ libapilb_a_SOURCES = \
 	src/os/clock.c src/os/clock.h \
 	src/os/file.c src/os/file.h \
 	src/os/log.c src/os/log.h \
+	src/os/owners.c src/os/owners.h \
 	src/os/privilege.c src/os/privilege.h \
 	src/os/process.c src/os/process.h \
 	src/os/socket.c src/os/socket.h \
@@ -105,6 +109,7 @@ libapilb_a_SOURCES = \
 	src/policy/dns.c src/policy/dns.h \
 	src/policy/health.c src/policy/health.h \
 	src/policy/http_proxy.c src/policy/http_proxy.h \
+	src/policy/maintenance.c src/policy/maintenance.h \
 	src/policy/members.c src/policy/members.h \
 	src/policy/patience.c \
 	src/policy/pool.c src/policy/pool.h \
@@ -121,6 +126,7 @@ libapilb_a_SOURCES = \
 	src/proxy/prober.c src/proxy/prober.h \
 	src/sources/candidates.c src/sources/candidates.h \
 	src/sources/cluster.c src/sources/cluster.h \
+	src/sources/drained.c src/sources/drained.h \
 	src/sources/expect.c src/sources/expect.h \
 	src/sources/saved.c src/sources/saved.h \
 	src/sources/seed_file.c src/sources/seed_file.h \

@@ -63,8 +63,11 @@
 # Silence, while asked, after which a server is dead.
 #dead-after: 1.5s
 
-# How long a server that is shutting down keeps its connections.
+# How long a server that is drained or shutting down keeps its connections.
 #drain-timeout: 30s
+
+# Servers under maintenance, as `apilb drain` writes them. Changes are followed without a reload.
+#drain-file: /etc/apilb/drained
 
 # How long a new client waits for any server.
 #connect-timeout: 10s
@@ -80,8 +83,11 @@
 # Above this, clients wait. By default, what the descriptor limit allows.
 #max-connections: 10000
 
-# Serves /status, /metrics, /livez and /readyz; or off.
+# Serves /status, /connections, /metrics, /livez and /readyz; or off.
 #admin: 127.0.0.1:6449
+
+# A further address that serves /metrics alone, for Prometheus on another machine.
+#metrics-listen: 0.0.0.0:9449
 
 # debug, info, warning or error; text or json.
 #log-level: info

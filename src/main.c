@@ -8,8 +8,9 @@ static const struct {
     const char *name;
     enum exit_status (*run)(struct flags flags);
 } commands[] = {
-    {"check", command_check},   {"status", command_status}, {"wait", command_wait},
-    {"doctor", command_doctor}, {"reload", command_reload},
+    {"check", command_check},   {"status", command_status},   {"wait", command_wait},
+    {"doctor", command_doctor}, {"reload", command_reload},   {"connections", command_connections},
+    {"drain", command_drain},   {"undrain", command_undrain},
 };
 
 static enum exit_status print_help(void)
@@ -24,6 +25,11 @@ static enum exit_status print_help(void)
         "  apilb check [FLAGS]           validate, and print the effective configuration\n"
         "  apilb status [--json] [--admin ADDR]\n"
         "                                show each server's health\n"
+        "  apilb connections [--json] [--admin ADDR]\n"
+        "                                show each connection, its process and its server\n"
+        "  apilb drain [SERVER] [FLAGS]  take a server out for maintenance, or list those that "
+        "are\n"
+        "  apilb undrain SERVER [FLAGS]  put it back\n"
         "  apilb wait [--timeout 30s] [--admin ADDR]\n"
         "                                return once a server is usable\n"
         "  apilb doctor [FLAGS]          examine this node's set-up, and say how to mend it\n"

@@ -129,3 +129,11 @@ bool host_equal(const struct host *a, const struct host *b)
 {
     return address_equal(&a->address, &b->address) && strcmp(a->name, b->name) == 0;
 }
+
+bool host_overlaps(const struct host *a, const struct host *b)
+{
+    struct address address = a->address;
+    if (!a->address.port || !b->address.port)
+        address.port = b->address.port;
+    return host_names_match(a->name, b->name) && address_equal(&address, &b->address);
+}

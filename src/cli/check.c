@@ -54,6 +54,23 @@ static bool check_pool_files(struct config *config, const struct pool_config *po
     return good;
 }
 
+static bool check_drain_file(const char *path, struct buffer *out, struct error *error)
+{
+    struct buffer text = {0};
+    struct host *hosts = NULL;
+    size_t count = 0;
+    enum file_result result = file_read(path, CONFIG_MAX_BYTES, &text, error);
+    if (result == FILE_FAILED)
+        comment(out, "drain-file", error->text);
+    bool good = result != FILE_READ ||
+                drain_file_parse(path, text.data, text.length, &hosts, &count, error);
+    for (size_t i = 0; i < count; i++)
+        comment(out, "drained", drain_entry_format(&hosts[i]).text);
+    free(hosts);
+    buffer_clear(&text);
+    return good;
+}
+
 static void describe_credentials(const struct credentials *credentials, struct buffer *out)
 {
     const struct kubeconfig *kubeconfig = credentials->kubeconfig;
@@ -94,7 +111,8 @@ enum exit_status command_check(struct flags flags)
         return terminal_fail(EXIT_USAGE, "%s", error.text);
     log_configure(LOG_ERR, false);
     config_print(config, &out);
-    bool good = check_credentials(config, &out, &error);
+    bool good = check_credentials(config, &out, &error) &&
+                check_drain_file(config->drain_file, &out, &error);
     for (size_t i = 0; good && i < config->pool_count; i++)
         good = check_pool_files(config, &config->pools[i], &out, &error);
     config_free(config);

@@ -6,6 +6,9 @@
 
 enum exit_status command_check(struct flags flags);
 enum exit_status command_status(struct flags flags);
+enum exit_status command_connections(struct flags flags);
+enum exit_status command_drain(struct flags flags);
+enum exit_status command_undrain(struct flags flags);
 enum exit_status command_wait(struct flags flags);
 enum exit_status command_doctor(struct flags flags);
 enum exit_status command_reload(struct flags flags);

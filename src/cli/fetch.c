@@ -60,19 +60,25 @@ int fetch_admin(const struct address *admin, const char *path, usec timeout, str
     return result.reply.status;
 }
 
-json_t *fetch_status(const struct address *admin, struct error *error)
+json_t *fetch_json(const struct address *admin, const char *path, const char *member,
+                   struct error *error)
 {
     struct buffer body = {0};
     json_t *root = NULL;
-    if (fetch_admin(admin, "/status", STATUS_TIMEOUT, &body, error) == 200) {
+    if (fetch_admin(admin, path, STATUS_TIMEOUT, &body, error) == 200) {
         root = json_loadb(body.data, body.length, 0, NULL);
         error_set(error, "what answers on %s is not apilb", address_format(admin).text);
     }
     buffer_clear(&body);
-    if (json_is_array(json_object_get(root, "pools")))
+    if (json_is_array(json_object_get(root, member)))
         return root;
     json_decref(root);
     return NULL;
+}
+
+json_t *fetch_status(const struct address *admin, struct error *error)
+{
+    return fetch_json(admin, "/status", "pools", error);
 }
 
 const json_t *fetch_pool_status(const json_t *status, const char *pool)

@@ -6,6 +6,9 @@
 #include "format/json.h"
 #include "net/http_client.h"
 
+/* For --json. */
+#define FETCH_JSON_STYLE (JSON_INDENT(2) | JSON_REAL_PRECISION(10) | JSON_ENSURE_ASCII)
+
 /* A request that is under way. It must stay where it is until it has been awaited. */
 struct fetch {
     struct http_client *client; /* NULL once it is done */
@@ -20,6 +23,9 @@ void fetch_await(struct fetch *fetch, struct loop *loop);
 /* Gets a page of the admin endpoint. Returns its status, or 0 with the cause. */
 int fetch_admin(const struct address *admin, const char *path, usec timeout, struct buffer *body,
                 struct error *error);
+/* A page that is a JSON object with the array `member`, or NULL. */
+json_t *fetch_json(const struct address *admin, const char *path, const char *member,
+                   struct error *error);
 /* The daemon's /status, or NULL. */
 json_t *fetch_status(const struct address *admin, struct error *error);
 /* One pool's part of that, or NULL. */

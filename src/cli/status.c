@@ -2,13 +2,10 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/fetch.h"
-
-#include "format/json.h"
+#include "cli/table.h"
 
 #include <stdio.h>
 #include <string.h>
-
-#define GUTTER 2
 
 enum column {
     SERVER,
@@ -18,23 +15,7 @@ enum column {
     LATENCY,
     CONNECTIONS,
     REASON,
-    COLUMNS
 };
-
-struct row {
-    char cells[COLUMNS][HOST_NAME_SIZE + 64];
-};
-
-static const struct row heading = {
-    {"SERVER", "STATE", "FOR", "SOURCES", "LATENCY", "CONNS", "REASON"}};
-
-static struct duration_text duration_of(const json_t *object, const char *key)
-{
-    const json_t *value = json_object_get(object, key);
-    double seconds = CLAMP(json_number_value(value), 0, 1e10);
-    return json_is_number(value) ? duration_brief((usec)(seconds * SECOND))
-                                 : (struct duration_text){"-"};
-}
 
 static int count_of(const json_t *object, const char *key)
 {
@@ -51,6 +32,14 @@ static void join(char *to, size_t size, const json_t *array)
                  json_is_string(item) ? json_string_value(item) : "?");
 }
 
+static enum colour colour_of(const char *state)
+{
+    if (strcmp(state, "ready") == 0)
+        return COLOUR_GREEN;
+    return strcmp(state, "unknown") == 0 || strcmp(state, "unready") == 0 ? COLOUR_YELLOW
+                                                                          : COLOUR_RED;
+}
+
 static void fill_row(struct row *row, const json_t *server)
 {
     const size_t size = sizeof row->cells[0];
@@ -60,51 +49,34 @@ static void fill_row(struct row *row, const json_t *server)
     else
         text_copy(row->cells[SERVER], size, address);
     text_copy(row->cells[STATE], size, json_text_of(server, "state"));
-    text_copy(row->cells[AGE], size, duration_of(server, "state_seconds").text);
+    row->colours[STATE] = colour_of(row->cells[STATE]);
+    text_copy(row->cells[AGE], size, table_duration(server, "state_seconds").text);
     join(row->cells[SOURCES], size, json_object_get(server, "sources"));
-    text_copy(row->cells[LATENCY], size, duration_of(server, "latency_seconds").text);
+    text_copy(row->cells[LATENCY], size, table_duration(server, "latency_seconds").text);
     snprintf(row->cells[CONNECTIONS], size, "%d", count_of(server, "connections"));
-    snprintf(row->cells[REASON], size, "%s%s", json_text_of(server, "reason"),
+    snprintf(row->cells[REASON], size, "%s%s%s",
+             json_is_true(json_object_get(server, "drained")) ? "drained for maintenance; " : "",
+             json_text_of(server, "reason"),
              json_is_true(json_object_get(server, "slow")) ? "; far slower than its peers" : "");
 }
 
-static enum colour colour_of(const char *state)
-{
-    if (strcmp(state, "ready") == 0)
-        return COLOUR_GREEN;
-    return strcmp(state, "unknown") == 0 || strcmp(state, "unready") == 0 ? COLOUR_YELLOW
-                                                                          : COLOUR_RED;
-}
+static const struct table server_table = {
+    "  ", {"SERVER", "STATE", "FOR", "SOURCES", "LATENCY", "CONNS", "REASON"}, fill_row};
 
-static void add_row(struct buffer *out, const struct row *row, const int widths[COLUMNS])
+static void add_eviction(struct buffer *out, const json_t *server)
 {
-    buffer_printf(out, "  ");
-    for (enum column column = 0; column < COLUMNS; column++)
-        terminal_add(
-            out, column == STATE && row != &heading ? colour_of(row->cells[STATE]) : COLOUR_NONE,
-            column == REASON ? 0 : widths[column] + GUTTER, row->cells[column]);
+    const json_t *eviction = json_object_get(server, "last_eviction");
+    char clients[512], line[1024];
+    if (!json_is_object(eviction))
+        return;
+    int count = count_of(eviction, "connections");
+    join(clients, sizeof clients, json_object_get(eviction, "clients"));
+    snprintf(line, sizeof line, "  %s lost %d connection%s %s ago: %s (%s); clients: %s",
+             json_text_of(server, "address"), count, count == 1 ? "" : "s",
+             table_duration(eviction, "age_seconds").text, json_text_of(eviction, "reason"),
+             json_text_of(eviction, "cause"), clients);
+    terminal_add(out, COLOUR_NONE, 0, line);
     buffer_printf(out, "\n");
-}
-
-static void add_table(struct buffer *out, const json_t *servers)
-{
-    int widths[COLUMNS];
-    struct row row;
-    size_t i;
-    const json_t *server;
-    for (enum column column = 0; column < COLUMNS; column++)
-        widths[column] = (int)strlen(heading.cells[column]);
-    json_array_foreach (servers, i, server) {
-        fill_row(&row, server);
-        for (enum column column = 0; column < COLUMNS; column++)
-            widths[column] = MAX(widths[column], (int)strlen(row.cells[column]));
-    }
-    if (json_array_size(servers))
-        add_row(out, &heading, widths);
-    json_array_foreach (servers, i, server) {
-        fill_row(&row, server);
-        add_row(out, &row, widths);
-    }
 }
 
 static void add_error(struct buffer *out, const char *label, const json_t *object, const char *key)
@@ -135,9 +107,11 @@ static void add_pool(struct buffer *out, const json_t *pool, const char *already
     buffer_printf(out, "; discovery: ");
     terminal_add(out, COLOUR_NONE, 0, json_text_of(discovery, "mode"));
     if (json_is_number(json_object_get(discovery, "age_seconds")))
-        buffer_printf(out, ", %s ago", duration_of(discovery, "age_seconds").text);
+        buffer_printf(out, ", %s ago", table_duration(discovery, "age_seconds").text);
     buffer_printf(out, "\n");
-    add_table(out, servers);
+    table_add(out, &server_table, servers);
+    for (size_t i = 0; i < json_array_size(servers); i++)
+        add_eviction(out, json_array_get(servers, i));
     add_error(out, "  listen: ", pool, "listen_error");
     add_error(out, "  seeds: ", pool, "seed_error");
     if (strcmp(json_text_of(discovery, "error"), already_shown) != 0)
@@ -155,7 +129,7 @@ static void add_files(struct buffer *out, const json_t *files)
         struct error label;
         error_set(&label, "files: a %s has been stuck for %s: ",
                   strcmp(json_text_of(file, "operation"), "write") == 0 ? "write" : "read",
-                  duration_of(file, "seconds").text);
+                  table_duration(file, "seconds").text);
         add_error(out, label.text, file, "path");
     }
 }
@@ -166,10 +140,11 @@ static void add_status(struct buffer *out, const json_t *root)
     const json_t *pool;
     buffer_printf(out, "apilb ");
     terminal_add(out, COLOUR_NONE, 0, json_text_of(root, "version"));
-    buffer_printf(out, ", up %s\n", duration_of(root, "uptime_seconds").text);
+    buffer_printf(out, ", up %s\n", table_duration(root, "uptime_seconds").text);
     add_error(out, "The configuration is refused, and the last good one is in force: ",
               json_object_get(root, "config"), "error");
     add_error(out, "credentials: ", json_object_get(root, "credentials"), "error");
+    add_error(out, "drain-file: ", root, "drain_error");
     add_files(out, json_object_get(root, "files"));
     json_array_foreach (json_object_get(root, "pools"), i, pool)
         add_pool(out, pool, json_text_of(json_object_get(root, "credentials"), "error"));
@@ -188,8 +163,7 @@ enum exit_status command_status(struct flags flags)
     if (!root)
         return terminal_fail(EXIT_RUNTIME, "%s", error.text);
     if (option.value)
-        json_write(&out, json_incref(root),
-                   JSON_INDENT(2) | JSON_REAL_PRECISION(10) | JSON_ENSURE_ASCII);
+        json_write(&out, json_incref(root), FETCH_JSON_STYLE);
     else
         add_status(&out, root);
     json_decref(root);

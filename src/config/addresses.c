@@ -42,9 +42,12 @@ static bool find_listener(const struct config *config, const struct address *add
             }
         }
     }
-    if (!test(address, &config->admin))
+    if (test(address, &config->admin))
+        error_set(error, "admin listener %s", address_format(&config->admin).text);
+    else if (test(address, &config->metrics_listen))
+        error_set(error, "metrics listener %s", address_format(&config->metrics_listen).text);
+    else
         return false;
-    error_set(error, "admin listener %s", address_format(&config->admin).text);
     return true;
 }
 
@@ -107,27 +110,31 @@ static void write_listen(const struct slot *slot, size_t index, struct buffer *o
 
 const struct value_type type_listen = {read_listen, write_listen};
 
-static bool read_admin(const struct slot *slot, char *text)
+/* For `admin` and `metrics-listen`. Only the first has a default, and a usual port. */
+static bool read_endpoint(const struct slot *slot, char *text)
 {
     const char *after_scheme = text_after(text, "http://");
     struct address address = {0};
     if (value_is_off(text))
         return true;
-    if (!parse_local(slot, after_scheme ? after_scheme : text, ADMIN_PORT, &address) ||
+    if (!parse_local(slot, after_scheme ? after_scheme : text,
+                     slot->key->default_value ? ADMIN_PORT : 0, &address) ||
         !check_free(slot, &address))
         return false;
-    slot->config->admin = address;
+    *(struct address *)slot->field = address;
     return true;
 }
 
-static void write_admin(const struct slot *slot, size_t index, struct buffer *out)
+static void write_endpoint(const struct slot *slot, size_t index, struct buffer *out)
 {
-    const struct address *admin = &slot->config->admin;
-    if (!index)
-        buffer_printf(out, "%s", admin->family == AF_UNSPEC ? "off" : address_format(admin).text);
+    const struct address *address = slot->field;
+    if (!index && address->family != AF_UNSPEC)
+        buffer_printf(out, "%s", address_format(address).text);
+    else if (!index && slot->key->default_value)
+        buffer_printf(out, "off");
 }
 
-const struct value_type type_admin = {read_admin, write_admin};
+const struct value_type type_endpoint = {read_endpoint, write_endpoint};
 
 static bool is_own_listener(const struct config *config, const struct host *seed,
                             struct error *error)

@@ -378,6 +378,7 @@ void config_free(struct config *config)
     free(config->kubeconfig);
     free(config->ca_file);
     free(config->state_dir);
+    free(config->drain_file);
     free(config->manifest_dir);
     free(config->discovery_cidrs);
     free(config->proxy.user);

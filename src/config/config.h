@@ -53,7 +53,7 @@ struct proxy_config {
 struct config {
     struct pool_config *pools; /* the first is "apiserver" */
     size_t pool_count;
-    char *kubeconfig, *ca_file, *state_dir;
+    char *kubeconfig, *ca_file, *state_dir, *drain_file;
     char *manifest_dir; /* NULL for off */
     bool discovery;
     usec discovery_interval;
@@ -62,8 +62,8 @@ struct config {
     size_t discovery_cidr_count;
     unsigned max_connections; /* 0 for what the descriptor limit allows */
     struct proxy_config proxy;
-    struct address admin; /* AF_UNSPEC for off */
-    int log_level;        /* LOG_DEBUG, LOG_INFO, LOG_WARNING or LOG_ERR of <syslog.h> */
+    struct address admin, metrics_listen; /* AF_UNSPEC for off */
+    int log_level; /* LOG_DEBUG, LOG_INFO, LOG_WARNING or LOG_ERR of <syslog.h> */
     bool log_json;
 };
 

@@ -64,7 +64,7 @@ bool value_is_off(const char *text);
 bool value_keep(const struct slot *slot, char **field, const char *text);
 
 /* addresses.c */
-extern const struct value_type type_listen, type_admin, type_seeds, type_prefer, type_ranges;
+extern const struct value_type type_listen, type_endpoint, type_seeds, type_prefer, type_ranges;
 
 /* urls.c */
 extern const struct value_type type_probe, type_proxy, type_no_proxy;

@@ -12,6 +12,7 @@ typedef bool entry_reader(void *context, const char *entry, struct error *error)
 struct seeds {
     struct host *hosts;
     size_t count, written;
+    bool (*parse)(const char *text, struct host *host, struct error *error);
 };
 
 struct count {
@@ -65,13 +66,13 @@ static bool read_seed(void *context, const char *entry, struct error *error)
         return error_set(error,
                          "\"%s\" has a space: write one server a line, and # before a comment",
                          text_excerpt(entry).text);
-    return seed_parse(entry, &host, error) && seed_add(&seeds->hosts, &seeds->count, &host, error);
+    return seeds->parse(entry, &host, error) &&
+           seed_add(&seeds->hosts, &seeds->count, &host, error);
 }
 
-bool server_file_parse(const char *path, const char *text, size_t length, struct host **hosts,
-                       size_t *count, struct error *error)
+static bool read_hosts(const char *path, const char *text, size_t length, struct seeds seeds,
+                       struct host **hosts, size_t *count, struct error *error)
 {
-    struct seeds seeds = {0};
     bool ok = read_entries(path, text, length, read_seed, &seeds, error);
     if (!ok) {
         free(seeds.hosts);
@@ -80,6 +81,32 @@ bool server_file_parse(const char *path, const char *text, size_t length, struct
     *hosts = seeds.hosts;
     *count = seeds.count;
     return ok;
+}
+
+bool server_file_parse(const char *path, const char *text, size_t length, struct host **hosts,
+                       size_t *count, struct error *error)
+{
+    return read_hosts(path, text, length, (struct seeds){.parse = seed_parse}, hosts, count, error);
+}
+
+bool drain_entry_parse(const char *text, struct host *host, struct error *error)
+{
+    return seed_parse(text, host, error) && host_parse(text, 0, host, error);
+}
+
+struct host_text drain_entry_format(const struct host *host)
+{
+    struct host_text text = host_format(host);
+    if (!host->address.port)
+        *strrchr(text.text, ':') = '\0';
+    return text;
+}
+
+bool drain_file_parse(const char *path, const char *text, size_t length, struct host **hosts,
+                      size_t *count, struct error *error)
+{
+    return read_hosts(path, text, length, (struct seeds){.parse = drain_entry_parse}, hosts, count,
+                      error);
 }
 
 static bool check_seed(void *config, const char *entry, struct error *error)

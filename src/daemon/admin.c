@@ -1,7 +1,11 @@
 #include "daemon/admin.h"
 #include "base/text.h"
+#include "os/socket.h"
+#include "proxy/connection.h"
 
 #include <string.h>
+
+#define MAX_LISTED_CONNECTIONS 20000
 
 /* Returns NULL if clients of the apiservers can be served. A port that is left to a local
  * apiserver on purpose is no obstacle. */
@@ -11,6 +15,33 @@ static const char *why_not_ready(const struct pool_report *pool)
         if (pool->listen[i].failure)
             return pool->listen_error;
     return pool_count_usable(pool->pool) ? NULL : "no apiserver is usable";
+}
+
+/* The entries are written one by one, since a tree of them all would be large. */
+static void list_connections(const struct report *report, struct buffer *out)
+{
+    const struct server *server;
+    const struct pool_connection *connection;
+    size_t total = 0;
+    buffer_printf(out, "{\"connections\": [\n");
+    for (size_t i = 0; i < report->pool_count; i++)
+        POOL_FOREACH (server, report->pools[i].pool)
+            TAILQ_FOREACH (connection, &server->connections, entry) {
+                if (++total > MAX_LISTED_CONNECTIONS)
+                    continue;
+                int fd = connection_client_fd(connection);
+                struct address client = socket_peer_address(fd),
+                               listener = socket_local_address(fd);
+                buffer_printf(out, total > 1 ? "," : " ");
+                report_connection(connection, &client, &listener, report->now, out);
+            }
+    buffer_printf(out, "], \"total\": %zu}\n", total);
+}
+
+void admin_metrics_page(const char *path, const struct report *report, struct http_page *page)
+{
+    if (strcmp(path, "/metrics") == 0)
+        admin_page(path, report, page);
 }
 
 void admin_page(const char *path, const struct report *report, struct http_page *page)
@@ -25,12 +56,16 @@ void admin_page(const char *path, const struct report *report, struct http_page 
     } else if (strcmp(path, "/status") == 0) {
         page->type = "application/json";
         report_status(report, &page->body);
+    } else if (strcmp(path, "/connections") == 0) {
+        page->type = "application/json";
+        list_connections(report, &page->body);
     } else if (strcmp(path, "/metrics") == 0) {
         page->type = "text/plain; version=0.0.4; charset=utf-8";
         report_metrics(report, &page->body);
     } else {
         page->status = 404;
-        buffer_printf(&page->body, "not found; there are /status, /metrics, /readyz and /livez\n");
+        buffer_printf(&page->body,
+                      "not found; there are /status, /connections, /metrics, /readyz and /livez\n");
     }
 }
 

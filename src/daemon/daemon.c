@@ -38,7 +38,7 @@ struct daemon {
     struct inherited *inherited; /* until the start is complete */
     size_t inherited_count;
     bool must_restart_for_helper; /* one that we forked now would lack our old capability */
-    struct http_server *admin;
+    struct http_server *admin, *metrics;
     struct event *signals[COUNT(signals)];
     struct timer watchdog;
     unsigned descriptor_limit;
@@ -77,11 +77,19 @@ static void make_page(const char *path, struct http_page *page, void *owner)
     admin_page(path, &report, page);
 }
 
+static void make_metrics_page(const char *path, struct http_page *page, void *owner)
+{
+    struct report report;
+    fill_report(owner, &report);
+    admin_metrics_page(path, &report, page);
+}
+
 static bool has_room(const char *pool, void *owner)
 {
     struct daemon *daemon = owner;
     return daemon->pools.config &&
-           (!pool[0] || admission_has_room(&pool_table_find(&daemon->pools, pool)->io->clients));
+           (!listeners_is_pool(pool) ||
+            admission_has_room(&pool_table_find(&daemon->pools, pool)->io->clients));
 }
 
 static bool is_listener(const struct host *host, void *owner)
@@ -95,16 +103,19 @@ static void on_accepted(const char *pool, int fd, const struct address *peer, vo
     struct daemon *daemon = owner;
     if (pool_table_refuse_own_dial(&daemon->pools, fd, peer))
         return;
-    if (pool[0])
+    if (listeners_is_pool(pool))
         dialer_accept(&pool_table_find(&daemon->pools, pool)->io->dialers, fd);
     else
-        http_server_serve(daemon->admin, fd);
+        http_server_serve(strcmp(pool, LISTENER_METRICS) == 0 ? daemon->metrics : daemon->admin,
+                          fd);
 }
 
 static unsigned max_clients(const struct daemon *daemon)
 {
     unsigned reserve = RESERVE + (unsigned)listeners_count(daemon->listeners);
     const struct pool_entry *entry;
+    if (daemon->pools.config->metrics_listen.family != AF_UNSPEC)
+        reserve += HTTP_SERVER_MAX_CLIENTS;
     TAILQ_FOREACH (entry, &daemon->pools.entries, entry)
         reserve += RESERVE_FOR_POOL + RESERVE_FOR_SERVER * entry->pool->server_count;
     unsigned most =
@@ -327,12 +338,14 @@ static bool create_parts(struct daemon *daemon)
            (daemon->upstream.routes = routes_new(loop, files, is_listener, daemon)) &&
            (daemon->listeners = listeners_new(loop, files, &handlers, daemon)) &&
            (daemon->pools.relays = relay_hub_new(loop, &connection_relay_handlers)) &&
-           (daemon->admin = http_server_new(loop, make_page, daemon));
+           (daemon->admin = http_server_new(loop, make_page, daemon)) &&
+           (daemon->metrics = http_server_new(loop, make_metrics_page, daemon));
 }
 
 static void free_parts(struct daemon *daemon)
 {
     http_server_free(daemon->admin);
+    http_server_free(daemon->metrics);
     listeners_free(daemon->listeners);
     pool_table_clear(&daemon->pools);
     relay_hub_free(daemon->pools.relays);

@@ -41,6 +41,11 @@ struct listeners {
     struct timer retry;
 };
 
+bool listeners_is_pool(const char *name)
+{
+    return strcmp(name, LISTENER_ADMIN) != 0 && strcmp(name, LISTENER_METRICS) != 0;
+}
+
 static bool has_room(void *owner)
 {
     struct port *port = owner;
@@ -95,7 +100,7 @@ static struct port *add_port(struct listeners *listeners, const struct address *
     struct port *port = calloc(1, sizeof *port);
     if (!port)
         return NULL;
-    *port = (struct port){.listeners = listeners, .address = *address};
+    *port = (struct port){.listeners = listeners, .address = *address, .pool = LISTENER_ADMIN};
     listeners->count++;
     TAILQ_INSERT_TAIL(&listeners->all, port, entry);
     return port;
@@ -132,9 +137,10 @@ static bool explain_bind_error(const struct port *port, const char *pool, int ca
                                struct error *error)
 {
     struct address_text address = address_format(&port->address);
-    if (!pool[0])
-        return error_set(error, "carrying on without it: can't listen on %s: %s; see `admin`",
-                         address.text, strerror(cause));
+    if (!listeners_is_pool(pool))
+        return error_set(error, "carrying on without it: can't listen on %s: %s; see `%s`",
+                         address.text, strerror(cause),
+                         strcmp(pool, LISTENER_ADMIN) == 0 ? "admin" : "metrics-listen");
     if (cause != EADDRINUSE)
         return error_set(error, "can't listen on %s: %s", address.text, strerror(cause));
     return error_set(
@@ -151,7 +157,6 @@ static void retry_binding(void *owner)
     struct listeners *listeners = owner;
     struct port *port;
     TAILQ_FOREACH (port, &listeners->all, entry) {
-        const char *subject = port->pool[0] ? port->pool : "admin endpoint";
         struct error error;
         port->failure = 0;
         if (!port->configured)
@@ -169,11 +174,11 @@ static void retry_binding(void *owner)
             explain_bind_error(port, port->pool, port->failure, &error);
             timer_expedite(&listeners->retry, clock_now() + RETRY);
         }
-        bool minor = !port->pool[0] || port->failure == EADDRINUSE;
-        if (log_error_change(&port->last_error, minor ? LOG_WARNING : LOG_ERR, subject,
+        bool minor = !listeners_is_pool(port->pool) || port->failure == EADDRINUSE;
+        if (log_error_change(&port->last_error, minor ? LOG_WARNING : LOG_ERR, port->pool,
                              port->listener ? NULL : error.text) &&
             port->listener)
-            log_info("%s: listening on %s", subject, address_format(&port->address).text);
+            log_info("%s: listening on %s", port->pool, address_format(&port->address).text);
     }
 }
 
@@ -181,7 +186,7 @@ static void retry_binding(void *owner)
 static const char *pool_for_activated(const struct config *config, const char *name)
 {
     const struct pool_config *pool = config_find_pool(config, name);
-    return pool ? pool->name : strcmp(name, "admin") == 0 ? "" : config->pools[0].name;
+    return pool ? pool->name : strcmp(name, "admin") == 0 ? LISTENER_ADMIN : config->pools[0].name;
 }
 
 static bool want(struct listeners *listeners, const struct address *address, const char *pool)
@@ -200,7 +205,10 @@ static bool want(struct listeners *listeners, const struct address *address, con
 
 static bool mark_wanted(struct listeners *listeners, const struct config *config)
 {
-    bool good = config->admin.family == AF_UNSPEC || want(listeners, &config->admin, "");
+    bool good =
+        config->admin.family == AF_UNSPEC || want(listeners, &config->admin, LISTENER_ADMIN);
+    if (config->metrics_listen.family != AF_UNSPEC)
+        good &= want(listeners, &config->metrics_listen, LISTENER_METRICS);
     for (size_t i = 1; i < config->pool_count; i++)
         for (size_t j = 0; j < config->pools[i].listen_count; j++)
             good &= want(listeners, &config->pools[i].listen[j], config->pools[i].name);
@@ -222,8 +230,8 @@ static bool mark_wanted(struct listeners *listeners, const struct config *config
 static bool open_new(struct port *port, const struct static_pods *static_pods, bool wait_for_ports,
                      struct error *error)
 {
-    if (port->listener || port->configured || !port->wanted_by || !port->wanted_by[0] ||
-        static_pods_find(static_pods, &port->address))
+    if (port->listener || port->configured || !port->wanted_by ||
+        !listeners_is_pool(port->wanted_by) || static_pods_find(static_pods, &port->address))
         return true;
     int cause = open_port(port);
     if (cause == EADDRINUSE) {
@@ -243,12 +251,13 @@ static void finish_configure(struct port *port, bool commit)
     const char *pool = port->wanted_by;
     port->wanted_by = NULL;
     if (commit && pool) {
-        if (port->listener && (!port->configured || strcmp(port->pool, pool) != 0) && pool[0])
+        if (port->listener && (!port->configured || strcmp(port->pool, pool) != 0) &&
+            listeners_is_pool(pool))
             log_info("%s: listening on %s", pool, address_format(&port->address).text);
         text_copy(port->pool, sizeof port->pool, pool);
         port->configured = true;
     } else if (commit || (!port->configured && !port->inherited)) {
-        if (port->configured && port->pool[0])
+        if (port->configured && listeners_is_pool(port->pool))
             log_info("%s: no longer listening on %s", port->pool,
                      address_format(&port->address).text);
         close_port(port);

@@ -6,7 +6,12 @@
 #include "files/files.h"
 #include "os/systemd.h"
 
-/* `pool` is a pool's name, or "" for the admin endpoint. */
+/* No pool's name has a space. */
+#define LISTENER_ADMIN "admin endpoint"
+#define LISTENER_METRICS "metrics endpoint"
+bool listeners_is_pool(const char *name);
+
+/* `pool` is a pool's name, or one of those two. */
 struct listeners_handlers {
     bool (*has_room)(const char *pool, void *owner);
     void (*accepted)(const char *pool, int fd, const struct address *peer, void *owner);
@@ -19,7 +24,7 @@ void listeners_free(struct listeners *listeners);
 /* Takes the listening sockets among these, before the first listeners_configure(). */
 void listeners_inherit(struct listeners *listeners, struct inherited *inherited, size_t count);
 
-/* All or nothing, except for ports that are bound once they come free: the admin port, one that a
+/* All or nothing, except for ports that are bound once they come free: the endpoints', one that a
  * local apiserver's static pod claims and, with `wait_for_ports`, any that is in use. */
 bool listeners_configure(struct listeners *listeners, const struct config *config,
                          bool wait_for_ports, struct error *error);
@@ -29,7 +34,6 @@ void listeners_refresh(struct listeners *listeners, const struct config *config)
 void listeners_resume(struct listeners *listeners);
 
 /* Whether a dial to `host` would reach one of these listeners. */
-
 bool listeners_include(const struct listeners *listeners, const struct host *host);
 
 size_t listeners_count(const struct listeners *listeners);

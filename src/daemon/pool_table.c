@@ -3,6 +3,7 @@
 #include "os/process.h"
 #include "os/socket.h"
 #include "policy/health.h"
+#include "policy/maintenance.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -56,6 +57,15 @@ void pool_table_clear(struct pool_table *table)
         next = TAILQ_NEXT(entry, entry);
         remove_entry(table, entry);
     }
+    drained_clear(&table->drained);
+}
+
+static void on_drained_changed(void *owner)
+{
+    const struct pool_table *table = owner;
+    const struct pool_entry *entry;
+    TAILQ_FOREACH (entry, &table->entries, entry)
+        maintenance_set(entry->pool, table->drained.hosts, table->drained.count, clock_now());
 }
 
 static bool add_entry(struct pool_table *table, struct config *config,
@@ -74,8 +84,12 @@ static bool add_entry(struct pool_table *table, struct config *config,
         entry_free(entry);
         return false;
     }
-    if (!first)
+    if (!first) {
         TAILQ_INIT(&table->entries);
+        table->drained = (struct drained){
+            .upstream = table->upstream, .changed = on_drained_changed, .owner = table};
+    }
+    maintenance_set(entry->pool, table->drained.hosts, table->drained.count, clock_now());
     TAILQ_INSERT_TAIL(&table->entries, entry, entry);
     return true;
 }
@@ -167,6 +181,7 @@ void pool_table_refresh(struct pool_table *table)
     bool new_credentials =
         credentials_refresh(table->upstream->credentials, table->config, table->upstream->files);
     struct pool_entry *entry;
+    drained_refresh(&table->drained, table->config->drain_file);
     TAILQ_FOREACH (entry, &table->entries, entry) {
         if (entry->io->clients.removed)
             continue;
@@ -191,6 +206,7 @@ void pool_table_update(struct pool_table *table)
 
 void pool_table_report(const struct pool_table *table, struct report *report)
 {
+    report->drain_error = drained_error(&table->drained);
     report->pool_count = table->config->pool_count;
     for (size_t i = 0; i < report->pool_count; i++) {
         const struct pool_entry *entry = find(table, table->config->pools[i].name);

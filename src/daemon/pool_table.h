@@ -3,6 +3,7 @@
 #define APILB_DAEMON_POOL_TABLE_H
 
 #include "proxy/pool_io.h"
+#include "sources/drained.h"
 #include "sources/sources.h"
 
 struct pool_entry {
@@ -20,6 +21,7 @@ struct pool_table {
     struct relay_hub *relays; /* NULL if no client will be accepted */
     struct admission admission;
     const struct config *config;
+    struct drained drained;
     TAILQ_HEAD(, pool_entry) entries;
 };
 

@@ -77,6 +77,7 @@ static void want_files_of(struct helper *helper, const struct config *config)
         return;
     want_credentials(helper, config);
     want(helper, config->manifest_dir, ROLE_MANIFESTS);
+    want(helper, config->drain_file, ROLE_FOLLOWED);
     if (config->discovery)
         want(helper, path_join(config->state_dir, SAVED_LIST_NAME).text, ROLE_STORED);
     for (size_t i = 0; i < config->pool_count; i++) {

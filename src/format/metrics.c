@@ -165,6 +165,8 @@ static void write_servers(struct writer *w)
             sample_with(w, "", "fault", fault_name(fault), fault == w->server->health.fault);
     for (begin(w, "server_slow", "gauge", "1 if the server is far slower than its peers."); next_server(w);)
         sample(w, w->server->health.slow);
+    for (begin(w, "server_drained", "gauge", "1 if drain-file lists the server."); next_server(w);)
+        sample(w, w->server->drained);
     for (begin(w, "server_connections", "gauge", "Open connections to the server."); next_server(w);)
         sample(w, server_connections(w->server));
     for (begin(w, "server_connections_total", "counter", "Clients given to the server."); next_server(w);)

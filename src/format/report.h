@@ -1,4 +1,4 @@
-/* What the daemon knows at one moment, and its two output formats. Pointers are borrowed. An
+/* What the daemon knows at one moment, and its output formats. Pointers are borrowed. An
  * error that is NULL or empty is no error. */
 #ifndef APILB_FORMAT_REPORT_H
 #define APILB_FORMAT_REPORT_H
@@ -43,7 +43,7 @@ struct report {
     usec now, started_at;
     int64_t start_time; /* in Unix seconds */
     int pid;
-    const char *config_error, *credentials_error;
+    const char *config_error, *credentials_error, *drain_error;
     uint64_t reloads, failed_reloads, dropped_log_lines;
     int64_t client_expiry, ca_expiry; /* 0 if there is none */
     struct files_report files;
@@ -53,6 +53,9 @@ struct report {
 
 /* The JSON of /status. */
 void report_status(const struct report *report, struct buffer *out);
+/* One entry of /connections, as a line of JSON. */
+void report_connection(const struct pool_connection *connection, const struct address *client,
+                       const struct address *listener, usec now, struct buffer *out);
 /* The Prometheus text of /metrics. */
 void report_metrics(const struct report *report, struct buffer *out);
 

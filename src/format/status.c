@@ -34,6 +34,23 @@ static json_t *number(bool known, int64_t value)
     return known ? json_integer(value) : json_null();
 }
 
+static json_t *describe_eviction(const struct eviction *eviction, usec now)
+{
+    if (!eviction->at)
+        return json_null();
+    json_t *clients = json_array();
+    for (size_t i = 0; i < EVICTION_MAX_CLIENTS && eviction->clients[i].family != AF_UNSPEC; i++)
+        clients = json_push(clients, json_string(address_format(&eviction->clients[i]).text));
+    /* clang-format off */
+    return json_pack("{so ss so si so}",
+        "age_seconds", seconds(true, now - eviction->at),
+        "reason", close_reason_name(eviction->reason),
+        "cause", json_clean_or_null(eviction->cause),
+        "connections", eviction->count,
+        "clients", clients);
+    /* clang-format on */
+}
+
 static json_t *describe_server(const struct server *server, usec now)
 {
     const struct health *health = &server->health;
@@ -42,7 +59,7 @@ static json_t *describe_server(const struct server *server, usec now)
         if (server->sources & SOURCE_BIT(source))
             sources = json_push(sources, json_string(source_name(source)));
     /* clang-format off */
-    return json_pack("{so so so ss so so sb sb so so si}",
+    return json_pack("{so so so ss so so sb sb sb so so si so}",
         "address", json_clean_or_null(server_label(server).text),
         "name", json_clean_or_null(server->name),
         "sources", sources,
@@ -50,10 +67,12 @@ static json_t *describe_server(const struct server *server, usec now)
         "fault", json_clean_or_null(fault_name(health->fault)),
         "reason", json_clean_or_null(health->reason),
         "slow", health->slow,
+        "drained", server->drained,
         "usable", health->usable,
         "state_seconds", seconds(true, now - health->since),
         "latency_seconds", seconds(health->latency_count, health->latency),
-        "connections", server_connections(server));
+        "connections", server_connections(server),
+        "last_eviction", describe_eviction(&server->eviction, now));
     /* clang-format on */
 }
 
@@ -115,7 +134,7 @@ void report_status(const struct report *report, struct buffer *out)
     for (size_t i = 0; i < report->pool_count; i++)
         pools = json_push(pools, describe_pool(&report->pools[i], report->now));
     /* clang-format off */
-    json_t *root = json_pack("{ss si so s{sb so sI} s{so so so} so so}",
+    json_t *root = json_pack("{ss si so s{sb so sI} s{so so so} so so so}",
         "version", PACKAGE_VERSION,
         "pid", report->pid,
         "uptime_seconds", seconds(true, report->now - report->started_at),
@@ -127,8 +146,26 @@ void report_status(const struct report *report, struct buffer *out)
             "error", json_clean_or_null(report->credentials_error),
             "client_expiry", number(report->client_expiry, report->client_expiry),
             "ca_expiry", number(report->ca_expiry, report->ca_expiry),
+        "drain_error", json_clean_or_null(report->drain_error),
         "files", describe_files(&report->files, report->now),
         "pools", pools);
     /* clang-format on */
     json_write(out, root, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
+}
+
+void report_connection(const struct pool_connection *connection, const struct address *client,
+                       const struct address *listener, usec now, struct buffer *out)
+{
+    /* clang-format off */
+    json_t *entry = json_pack("{ss so so so so so sI sI}",
+        "pool", connection->server->pool->name,
+        "client", json_clean_or_null(client->family ? address_format(client).text : NULL),
+        "listener", json_clean_or_null(listener->family ? address_format(listener).text : NULL),
+        "server", json_clean_or_null(server_label(connection->server).text),
+        "age_seconds", seconds(true, now - connection->opened_at),
+        "idle_seconds", seconds(true, now - connection->active_at),
+        "sent_bytes", (json_int_t)connection->sent,
+        "received_bytes", (json_int_t)connection->received);
+    /* clang-format on */
+    json_write(out, entry, JSON_REAL_PRECISION(10));
 }

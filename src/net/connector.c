@@ -176,14 +176,6 @@ static size_t slot_of(uint16_t source_port)
     return source_port / 2 % DIAL_HISTORY_RECENT; /* the kernel gives connect() the even ports */
 }
 
-static bool local_address(int fd, struct address *address)
-{
-    struct sockaddr_storage storage = {0};
-    socklen_t size = sizeof storage;
-    return getsockname(fd, (struct sockaddr *)&storage, &size) == 0 &&
-           address_from_socket((struct sockaddr *)&storage, address);
-}
-
 /* A source port and a destination identify a connection even if NAT has redirected it, since
  * netfilter remembers the original destination. */
 const struct address *connector_find_own_dial(const struct dial_history *history, int fd,
@@ -198,7 +190,7 @@ const struct address *connector_find_own_dial(const struct dial_history *history
     int level = peer->family == AF_INET6 ? IPPROTO_IPV6 : IPPROTO_IP;
     bool known = getsockopt(fd, level, ORIGINAL_DESTINATION, &storage, &size) == 0
                      ? address_from_socket((struct sockaddr *)&storage, &dialled)
-                     : local_address(fd, &dialled);
+                     : (dialled = socket_local_address(fd)).family != AF_UNSPEC;
     return known && address_equal(&dialled, &recent->destination) ? &recent->destination : NULL;
 }
 
@@ -219,7 +211,7 @@ static int dial(const struct route *route)
     }
     int fd = socket_connect(&route->address);
     struct address source;
-    if (fd >= 0 && history && local_address(fd, &source))
+    if (fd >= 0 && history && (source = socket_local_address(fd)).port)
         history->recent[slot_of(source.port)] =
             (struct recent_dial){route->address, source.port, now};
     if (fd >= 0 || errno != EADDRNOTAVAIL)

@@ -81,12 +81,18 @@ static int open_directory(const char *directory)
 bool file_replace(const char *directory, const char *name, const void *bytes, size_t length,
                   struct error *error)
 {
+    return file_replace_with_mode(directory, name, 0600, bytes, length, error);
+}
+
+bool file_replace_with_mode(const char *directory, const char *name, unsigned mode,
+                            const void *bytes, size_t length, struct error *error)
+{
     char temporary[256];
     snprintf(temporary, sizeof temporary, ".%s.new", name);
     int fd = -1, parent = open_directory(directory);
     if (parent >= 0) {
         unlinkat(parent, temporary, 0);
-        fd = openat(parent, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        fd = openat(parent, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     }
     bool done = fd >= 0 && file_write_fd(fd, bytes, length) && fsync(fd) == 0 &&
                 renameat(parent, temporary, parent, name) == 0 && fsync(parent) == 0;

@@ -20,6 +20,8 @@ bool file_write_fd(int fd, const void *bytes, size_t length);
  * any point leaves the old content or the new. */
 bool file_replace(const char *directory, const char *name, const void *bytes, size_t length,
                   struct error *error);
+bool file_replace_with_mode(const char *directory, const char *name, unsigned mode,
+                            const void *bytes, size_t length, struct error *error);
 
 struct path {
     char text[4096];

@@ -79,13 +79,31 @@ bool socket_is_dual_stack(int fd)
     return getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &only, &size) == 0 && !only;
 }
 
-bool socket_peer_is(int fd, const struct address *address)
+static struct address address_of(int fd, bool peer)
 {
     struct sockaddr_storage storage = {0};
+    struct sockaddr *name = (struct sockaddr *)&storage;
     socklen_t size = sizeof storage;
-    struct address peer;
-    return getpeername(fd, (struct sockaddr *)&storage, &size) == 0 &&
-           address_from_socket((struct sockaddr *)&storage, &peer) && address_equal(&peer, address);
+    struct address address;
+    bool good = (peer ? getpeername(fd, name, &size) : getsockname(fd, name, &size)) == 0 &&
+                address_from_socket(name, &address);
+    return good ? address : (struct address){0};
+}
+
+struct address socket_local_address(int fd)
+{
+    return address_of(fd, false);
+}
+
+struct address socket_peer_address(int fd)
+{
+    return address_of(fd, true);
+}
+
+bool socket_peer_is(int fd, const struct address *address)
+{
+    struct address peer = socket_peer_address(fd);
+    return peer.family != AF_UNSPEC && address_equal(&peer, address);
 }
 
 int socket_connect(const struct address *address)

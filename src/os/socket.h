@@ -13,6 +13,9 @@ void socket_tune_listener(int fd);
 bool socket_listening_address(int fd, struct address *address);
 /* Whether an IPv6 listener takes IPv4 too, as one from a socket unit does by default. */
 bool socket_is_dual_stack(int fd);
+/* Each gives AF_UNSPEC on failure. */
+struct address socket_local_address(int fd);
+struct address socket_peer_address(int fd);
 bool socket_peer_is(int fd, const struct address *address);
 /* Starts connecting. */
 int socket_connect(const struct address *address);

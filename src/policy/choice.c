@@ -29,6 +29,7 @@ unsigned choice_preference(const struct rules *rules, const char *name,
 void choice_classify(struct server *server)
 {
     server->preference = choice_preference(server->pool->rules, server->name, &server->address);
+    server->drained = maintenance_lists(server);
 }
 
 /* The least of the recent samples, since noise only ever adds. */
@@ -66,23 +67,44 @@ void choice_find_near(struct pool *pool)
     }
 }
 
-static int health_rank(const struct server *server)
+/* Best first. A drained server that works comes before any that is known not to. */
+enum rank {
+    RANK_READY,
+    RANK_USABLE,
+    RANK_UNPROBED,
+    RANK_DRAINED,
+    RANK_UNKNOWN,
+    RANK_UNREADY,
+    RANK_FAILING,
+    RANK_UNTRUSTED,
+    RANK_UNTRUSTED_AND_BAD,
+    RANK_REFUSED,
+    RANK_DEAD,
+};
+
+static enum rank health_rank(const struct server *server)
 {
-    switch (server->health.state) {
+    const struct health *health = &server->health;
+    switch (health->state) {
     case STATE_READY:
-        return 0;
     case STATE_UNKNOWN:
-        return server->health.usable ? 1 : 2;
+        if (!health->usable && health->checks[CHECK_READY].answered_at)
+            return RANK_UNKNOWN;
+        if (server->drained)
+            return RANK_DRAINED;
+        return health->state == STATE_READY ? RANK_READY
+               : health->usable             ? RANK_USABLE
+                                            : RANK_UNPROBED;
     case STATE_UNREADY:
-        return server->health.fault == FAULT_REFUSED                                            ? 7
-               : server->health.fault == FAULT_READYZ || server->health.fault == FAULT_REQUESTS ? 4
-                                                                                                : 3;
+        if (health->fault == FAULT_READYZ || health->fault == FAULT_REQUESTS)
+            return RANK_FAILING;
+        return health->fault == FAULT_REFUSED ? RANK_REFUSED : RANK_UNREADY;
     case STATE_UNTRUSTED:
-        return server->health.fault == FAULT_CERTIFICATE ? 5 : 6;
+        return health->fault == FAULT_CERTIFICATE ? RANK_UNTRUSTED : RANK_UNTRUSTED_AND_BAD;
     case STATE_DEAD:
         break;
     }
-    return 8;
+    return RANK_DEAD;
 }
 
 static int source_rank(const struct server *server, usec now)

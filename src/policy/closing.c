@@ -1,6 +1,7 @@
 /* When a bad server loses its connections. Every fault takes the same steps: ask the peers for a
  * witness that passes the same check, wait, confirm the fault on new connections, and close. */
 #include "base/random.h"
+#include "base/text.h"
 #include "policy/private.h"
 
 /* The least wait after a witness has passed: when /readyz states the fault, when both checks hang
@@ -212,15 +213,19 @@ static void keep_asking(struct server *server, usec left, struct pass *pass)
     pass_due(pass, closing->asked_peers_at + gap);
 }
 
-static void close_all(struct server *server, usec now, struct action *action)
+void closing_close_all(struct server *server, enum close_reason reason, usec since, usec now,
+                       struct action *action)
 {
-    enum close_reason reason = server->closing.reason;
+    server->eviction =
+        (struct eviction){.at = now, .reason = reason, .count = server->connection_count};
+    text_copy(server->eviction.cause, REASON_SIZE, server->health.reason);
     if (reason == CLOSE_DEAD)
         patience_note_eviction(server->pool, now);
     patience_expect_surge(server->pool, now);
     server->counts.evictions++;
     server->pool->counts.closed[reason] += server->connection_count;
-    *action = (struct action){.kind = ACTION_CLOSE, .server = server, .close_reason = reason};
+    *action = (struct action){
+        .kind = ACTION_CLOSE, .server = server, .close_reason = reason, .lasted = now - since};
 }
 
 bool closing_next(struct server *server, struct pass *pass, struct action *action)
@@ -257,6 +262,7 @@ bool closing_next(struct server *server, struct pass *pass, struct action *actio
         health_hung(server, check, now);
         return false;
     }
-    close_all(server, now, action);
+    closing_close_all(server, reason,
+                      reason == CLOSE_DEAD ? server->health.silence.asked_at : since, now, action);
     return true;
 }

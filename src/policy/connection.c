@@ -21,7 +21,7 @@ void pool_attach(struct pool_connection *connection, struct server *server, usec
         health_await(server, now, now);
     /* A first connection brings faster probes. On a bad server it may also have to be closed. */
     const struct health *health = &server->health;
-    bool good = health->usable && !health->silence.suspected_at &&
+    bool good = health->usable && !server->drained && !health->silence.suspected_at &&
                 !health->checks[CHECK_READY].failing_since &&
                 !health->checks[CHECK_READ].failing_since;
     pool_wake(server->pool, good ? MAX(probing_due(server, 1), now) : now);
@@ -34,7 +34,8 @@ void pool_detach(struct pool_connection *connection, usec now)
     connection->server = NULL;
     if (now - connection->opened_at < LONG_LIVED)
         server->dropped_at = now;
-    if (--server->connection_count == 0 && (!server_is_usable(server) || server->closing.began_at))
+    if (--server->connection_count == 0 &&
+        (!server_is_usable(server) || server->closing.began_at || server->drained))
         pool_wake(server->pool, now);
 }
 
@@ -50,6 +51,7 @@ void connection_sent(struct pool_connection *connection, size_t bytes, usec now)
     connection->handshake_left -= (uint8_t)MIN(bytes, connection->handshake_left);
     if (bytes >= MIN_REQUEST_BYTES && !connection->request_at)
         connection->request_at = now;
+    connection->sent += bytes;
     server->counts.sent += bytes;
     server->health.silence.has_request |= bytes >= MIN_REQUEST_BYTES;
     health_asked(server, now, now);
@@ -59,6 +61,7 @@ void connection_received(struct pool_connection *connection, size_t bytes, usec 
 {
     connection->active_at = now;
     connection->request_at = 0;
+    connection->received += bytes;
     connection->server->counts.received += bytes;
     health_heard(connection->server, now);
 }

@@ -198,9 +198,9 @@ static bool take_token(struct pool *pool, usec now)
     return true;
 }
 
-/* While some server is usable, dead ones are not dialled, and unready and untrusted ones don't
- * race. Once an attempt has connected, it is not raced against another suspect server: when all are
- * overloaded, that would only multiply the work. */
+/* While some server is usable, dead ones are not dialled, and unready, untrusted and drained ones
+ * don't race. Once an attempt has connected, it is not raced against another suspect server: when
+ * all are overloaded, that would only multiply the work. */
 static struct server_set find_excluded(struct dial *dial, bool racing, usec now)
 {
     struct server_set excluded = dial->tried;
@@ -209,7 +209,7 @@ static struct server_set find_excluded(struct dial *dial, bool racing, usec now)
     const struct server *server;
     POOL_FOREACH (server, dial->pool) {
         enum state state = server->health.state;
-        bool bad = state != STATE_READY && state != STATE_UNKNOWN;
+        bool bad = (state != STATE_READY && state != STATE_UNKNOWN) || maintenance_applies(server);
         if ((has_usable && bad && (racing || state == STATE_DEAD)) ||
             (count_attempts(dial, server) ? !may_repeat(dial, server, now)
                                           : queued && health_is_suspect(server, now)))

@@ -72,7 +72,7 @@ bool pool_next(struct pool *pool, usec now, struct action *action)
     POOL_FOREACH (server, pool)
         if (members_next(server, &pass, action) || state_next(server, &pass, action) ||
             probing_next(server, &pass, action) || state_next(server, &pass, action) ||
-            closing_next(server, &pass, action))
+            closing_next(server, &pass, action) || maintenance_next(server, &pass, action))
             break;
     bool acts = server || rebalance_next(pool, &pass, action);
     pool_wake(pool, acts ? now : pass.next);

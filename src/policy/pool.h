@@ -3,7 +3,7 @@
  * Nothing in policy/ does I/O, reads a clock or calls back. The caller reports events, and when
  * pool->deadline comes it calls pool_next() until that returns false, carrying out each action.
  * Any event may move the deadline earlier. Outside policy/, the structs are read-only but for
- * `owner` and `keeps_former`. */
+ * `owner`, `keeps_former` and an eviction's `clients`. */
 #ifndef APILB_POLICY_POOL_H
 #define APILB_POLICY_POOL_H
 
@@ -16,6 +16,7 @@
 #define RECHECKS_IN_FLIGHT 3
 #define LATENCY_SAMPLES 4
 #define REASON_SIZE 200
+#define EVICTION_MAX_CLIENTS 8
 
 enum state {
     STATE_READY,
@@ -67,11 +68,12 @@ struct pool_connection {
     TAILQ_ENTRY(pool_connection) entry;
     struct server *server;
     usec opened_at, active_at;
-    usec request_at;        /* the client sent a request, and no byte has come back */
-    usec stalled_at;        /* the kernel's retries have gone unanswered since */
-    uint32_t acked;         /* the low bits of the count of acknowledged bytes */
-    uint8_t excused;        /* retries that were made before stalled_at */
-    uint8_t handshake_left; /* bytes that a client sends, at least, to finish its TLS handshake */
+    uint64_t sent, received; /* bytes, to and from the server */
+    usec request_at;         /* the client sent a request, and no byte has come back */
+    usec stalled_at;         /* the kernel's retries have gone unanswered since */
+    uint32_t acked;          /* the low bits of the count of acknowledged bytes */
+    uint8_t excused;         /* retries that were made before stalled_at */
+    uint8_t handshake_left;  /* bytes that a client sends, at least, to finish its TLS handshake */
     bool ended;
 };
 
@@ -167,6 +169,21 @@ struct closing {
     usec recheck_at;   /* when the latest was sent, until one is answered */
 };
 
+/* The progress of a drain that the operator asked for. */
+struct maintenance {
+    usec began_at, expired_at;
+    unsigned jitter; /* of `drain-timeout`, in thousandths */
+};
+
+/* The latest time that all a server's connections were closed. */
+struct eviction {
+    usec at;
+    enum close_reason reason;
+    char cause[REASON_SIZE];
+    unsigned count;
+    struct address clients[EVICTION_MAX_CLIENTS]; /* of the oldest; AF_UNSPEC after the last */
+};
+
 /* A state, as it was last passed on in an action. */
 struct reported_state {
     enum state state;
@@ -201,6 +218,9 @@ struct server {
     unsigned accepted_count; /* of the attempts */
     struct health health;
     struct closing closing;
+    bool drained; /* see maintenance_set() */
+    struct maintenance maintenance;
+    struct eviction eviction;
     struct server_counts counts;
     struct reported_state reported, logged;
     unsigned reported_sources;
@@ -225,6 +245,8 @@ struct pool {
     unsigned listed_count;        /* of those, by the cluster */
     bool probes_readyz, can_read; /* see pool_set_checks() */
     bool keeps_former; /* the owner clears it for a Service, whose pod addresses are soon reused */
+    const struct host *drained;
+    size_t drained_count;
     usec deadline;
     uint64_t identity, random, turn;
     struct server *sticky;
@@ -262,8 +284,9 @@ struct action {
     bool unverified; /* and go on if the certificate fails verification */
     struct pool_connection *connection;
     enum close_reason close_reason;
+    bool maintenance; /* for ACTION_CLOSE: the operator has drained the server */
     enum state was;
-    usec lasted;
+    usec lasted;       /* for ACTION_CLOSE, how long its cause has */
     unsigned silences; /* for ACTION_LOG: how often it was dead with no line */
     unsigned was_listed_by;
 };

@@ -139,6 +139,15 @@ bool closing_may_witness(const struct server *witness, const struct server *serv
 void closing_add_witness(struct server *witness, bool recovered, usec wait, usec now);
 void closing_other_check_passed(struct server *server, usec now);
 void closing_forget(const struct server *witness);
+/* Makes the action that closes all its connections, for a cause that began at `since`. */
+void closing_close_all(struct server *server, enum close_reason reason, usec since, usec now,
+                       struct action *action);
+
+/* maintenance.c */
+bool maintenance_lists(const struct server *server);
+/* It is drained, and a server that is not is usable. */
+bool maintenance_applies(const struct server *server);
+bool maintenance_next(struct server *server, struct pass *pass, struct action *action);
 
 /* choice.c */
 void choice_classify(struct server *server);

@@ -149,6 +149,11 @@ static void audit_all(void *owner)
     }
 }
 
+int connection_client_fd(const struct pool_connection *pooled)
+{
+    return CONTAINER_OF(pooled, const struct connection, pooled)->relay.channels[SIDE_CLIENT]->fd;
+}
+
 static int server_fd(const struct pool_connection *pooled)
 {
     return CONTAINER_OF(pooled, const struct connection, pooled)->relay.channels[SIDE_SERVER]->fd;

@@ -25,6 +25,7 @@ void connections_init(struct connections *set, struct loop *loop, struct pool *p
  */
 void connection_open(struct connections *set, struct server *server, struct relay_side sides[2],
                      size_t sent, bool in_handshake);
+int connection_client_fd(const struct pool_connection *pooled);
 /* Each of these two frees the connection. */
 void connection_reset(struct pool_connection *pooled);
 void connection_export(struct pool_connection *pooled, struct relay_side sides[2]);

@@ -1,6 +1,7 @@
 #include "proxy/pool_io.h"
 #include "os/clock.h"
 #include "os/log.h"
+#include "os/socket.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,6 +46,42 @@ static void reset_connections(struct server *server)
         connection_reset(TAILQ_FIRST(&server->connections));
 }
 
+static void note_clients(struct server *server)
+{
+    const struct pool_connection *connection;
+    size_t count = 0;
+    TAILQ_FOREACH (connection, &server->connections, entry) {
+        server->eviction.clients[count] = socket_peer_address(connection_client_fd(connection));
+        count += server->eviction.clients[count].family != AF_UNSPEC;
+        if (count == EVICTION_MAX_CLIENTS)
+            break;
+    }
+}
+
+static void log_eviction(const struct action *action)
+{
+    const struct server *server = action->server;
+    const struct eviction *eviction = &server->eviction;
+    struct buffer clients = {0};
+    unsigned named = 0;
+    for (; named < EVICTION_MAX_CLIENTS && eviction->clients[named].family != AF_UNSPEC; named++)
+        buffer_printf(&clients, "%s%s",
+                      named ? ", " : "; clients: ", address_format(&eviction->clients[named]).text);
+    if (named && named < eviction->count)
+        buffer_printf(&clients, " and %u more", eviction->count - named);
+    log_line(
+        action->maintenance ? LOG_INFO : LOG_WARNING,
+        "%s: closing %u connection%s to %s: it has been %s for %s, and another server is usable%s",
+        server->pool->name, eviction->count, eviction->count == 1 ? "" : "s",
+        server_label(server).text,
+        action->maintenance                     ? "drained"
+        : action->close_reason == CLOSE_DEAD    ? "silent"
+        : action->close_reason == CLOSE_FAILING ? "failing"
+                                                : "unready",
+        duration_brief(action->lasted).text, clients.data ? clients.data : "");
+    buffer_clear(&clients);
+}
+
 static void close_connections(const struct action *action)
 {
     struct server *server = action->server;
@@ -55,17 +92,8 @@ static void close_connections(const struct action *action)
         connection_reset(action->connection);
         return;
     }
-    bool dead = action->close_reason == CLOSE_DEAD;
-    usec since = dead ? server->health.silence.asked_at
-                      : server->health.checks[server->closing.check].failing_since;
-    log_warning(
-        "%s: closing %u connection%s to %s: it has been %s for %s, and another server is usable",
-        action->server->pool->name, server->connection_count,
-        server->connection_count == 1 ? "" : "s", server_label(server).text,
-        dead                                    ? "silent"
-        : action->close_reason == CLOSE_FAILING ? "failing"
-                                                : "unready",
-        duration_brief(clock_now() - since).text);
+    note_clients(server);
+    log_eviction(action);
     reset_connections(server);
 }
 
@@ -84,7 +112,6 @@ static void carry_out(struct pool_io *io, const struct action *action)
         log_health(action);
         break;
     case ACTION_CHANGED:
-
         dialer_wake_all(&io->dialers);
         timer_expedite(io->clients.admission->update, 0);
         break;

@@ -79,6 +79,7 @@ int main(void)
     suite_add_tcase(suite, dial_tests());
     suite_add_tcase(suite, choice_tests());
     suite_add_tcase(suite, member_tests());
+    suite_add_tcase(suite, maintenance_tests());
     SRunner *runner = srunner_create(suite);
     srunner_run_all(runner, CK_ENV);
     int failed = srunner_ntests_failed(runner);

@@ -67,5 +67,6 @@ TCase *probing_tests(void);
 TCase *dial_tests(void);
 TCase *choice_tests(void);
 TCase *member_tests(void);
+TCase *maintenance_tests(void);
 
 #endif

@@ -1,0 +1,208 @@
+/* apilb drain and undrain: they edit `drain-file`, which the daemon follows. */
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/fetch.h"
+#include "config/file_text.h"
+#include "config/server_file.h"
+#include "os/file.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct drain_file {
+    struct path directory, name; /* where any symbolic link leads */
+    int lock;
+    mode_t mode;
+    char *text;
+    struct host *entries;
+    size_t count;
+};
+
+/* The directory is locked against another of these commands, since the file is replaced. */
+static bool open_file(struct drain_file *file, const char *path, struct error *error)
+{
+    struct path real, copy;
+    struct stat status;
+    struct buffer bytes = {0};
+    if (!realpath(path, real.text))
+        text_copy(real.text, sizeof real.text, path);
+    copy = real;
+    text_copy(file->directory.text, sizeof copy.text, dirname(copy.text));
+    text_copy(file->name.text, sizeof real.text, basename(real.text));
+    if ((file->lock = open(file->directory.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0)
+        flock(file->lock, LOCK_EX);
+    file->mode = stat(path, &status) == 0 ? status.st_mode & 0777 : 0644;
+
+    bool good =
+        file_read(path, CONFIG_MAX_BYTES, &bytes, error) != FILE_FAILED &&
+        (file->text = file_text_decode(path, bytes.data ? bytes.data : "", bytes.length, error)) &&
+        drain_file_parse(path, file->text, strlen(file->text), &file->entries, &file->count, error);
+    buffer_clear(&bytes);
+    return good;
+}
+
+static void close_file(struct drain_file *file)
+{
+    if (file->lock >= 0)
+        close(file->lock);
+    free(file->text);
+    free(file->entries);
+}
+
+/* Nothing is written that the daemon would refuse. */
+static bool save(const struct drain_file *file, struct buffer *text, struct error *error)
+{
+    struct host *entries = NULL;
+    size_t count;
+    buffer_add(text, "", 0);
+    bool good =
+        (!text->failed || error_set(error, "out of memory")) &&
+        drain_file_parse(file->name.text, text->data, text->length, &entries, &count, error) &&
+        file_replace_with_mode(file->directory.text, file->name.text, file->mode, text->data,
+                               text->length, error);
+    free(entries);
+    buffer_clear(text);
+    return good;
+}
+
+static bool any_overlaps(const struct host *entries, size_t count, const struct host *server)
+{
+    for (size_t i = 0; i < count; i++)
+        if (host_overlaps(&entries[i], server))
+            return true;
+    return false;
+}
+
+/* A name may stand for any address, so only an IP can be found to be a slip. */
+static bool daemon_lacks(const struct config *config, const struct host *server)
+{
+    struct error ignored;
+    json_t *status = server->name[0] || config->admin.family == AF_UNSPEC
+                         ? NULL
+                         : fetch_status(&config->admin, &ignored);
+    const json_t *pool, *each;
+    size_t i, j;
+    bool lacks = status != NULL;
+    struct host known;
+    json_array_foreach (json_object_get(status, "pools"), i, pool)
+        json_array_foreach (json_object_get(pool, "servers"), j, each)
+            if (host_parse(json_text_of(each, "address"), 0, &known, &ignored) &&
+                host_overlaps(&known, server))
+                lacks = false;
+    json_decref(status);
+    return lacks;
+}
+
+typedef bool editor(const struct config *config, const struct drain_file *file,
+                    const struct host *server, struct buffer *out, struct error *error);
+
+static bool list(const struct config *config UNUSED, const struct drain_file *file,
+                 const struct host *server UNUSED, struct buffer *out, struct error *error UNUSED)
+{
+    for (size_t i = 0; i < file->count; i++)
+        buffer_printf(out, "%s\n", drain_entry_format(&file->entries[i]).text);
+    return true;
+}
+
+static bool add(const struct config *config, const struct drain_file *file,
+                const struct host *server, struct buffer *out, struct error *error)
+{
+    struct host_text label = drain_entry_format(server);
+    for (size_t i = 0; i < file->count; i++)
+        if (host_overlaps(&file->entries[i], server) &&
+            (server->address.port || !file->entries[i].address.port)) {
+            buffer_printf(out, "%s is drained already.\n", label.text);
+            return true;
+        }
+    struct buffer text = {0};
+    size_t length = strlen(file->text);
+    buffer_printf(&text, "%s%s%s\n", file->text,
+                  length && file->text[length - 1] != '\n' ? "\n" : "", label.text);
+    if (!save(file, &text, error))
+        return false;
+    buffer_printf(out,
+                  "%s is drained. While another server is usable, it gets no new client, and loses "
+                  "its connections after %s.\n",
+                  label.text, duration_format(config->pools[0].rules.drain_timeout).text);
+    if (daemon_lacks(config, server))
+        buffer_printf(out, "The daemon knows no such server; see apilb status.\n");
+    return true;
+}
+
+/* Other lines stay as they are. One that lists the server is replaced by its other entries. */
+static bool take_out(const struct config *config UNUSED, const struct drain_file *file,
+                     const struct host *server, struct buffer *out, struct error *error)
+{
+    struct buffer text = {0};
+    bool listed = any_overlaps(file->entries, file->count, server);
+    for (const char *line = file->text, *end; listed && *line; line = end) {
+        struct host *entries;
+        size_t count;
+        end = strchrnul(line, '\n');
+        end += *end != '\0';
+        text.failed |= !drain_file_parse("", line, (size_t)(end - line), &entries, &count, error);
+        bool replaced = any_overlaps(entries, count, server);
+        if (!replaced)
+            buffer_add(&text, line, (size_t)(end - line));
+        for (size_t i = 0; replaced && i < count; i++)
+            if (!host_overlaps(&entries[i], server))
+                buffer_printf(&text, "%s\n", drain_entry_format(&entries[i]).text);
+        free(entries);
+    }
+    if (listed && !save(file, &text, error))
+        return false;
+    buffer_printf(out, "%s is %s drained.\n", drain_entry_format(server).text,
+                  listed ? "no longer" : "not");
+    return true;
+}
+
+/* Moves the one argument that is neither a flag nor a flag's value out of `flags`. */
+static const char *take_server(struct flags *flags)
+{
+    char **items = (char **)flags->items;
+    for (int i = 0; i < flags->count; i += strchr(items[i], '=') ? 1 : 2) {
+        const char *word = items[i];
+        if (word[0] == '-')
+            continue;
+        memmove(items + i, items + i + 1, (size_t)(--flags->count - i) * sizeof *items);
+        return word;
+    }
+    return NULL;
+}
+
+static enum exit_status run(struct flags flags, const char *argument, editor *edit)
+{
+    struct host server = {0};
+    struct error error;
+    if (argument && !drain_entry_parse(argument, &server, &error))
+        return terminal_fail(EXIT_USAGE, "%s", error.text);
+    struct config *config = settings_load(flags, NULL, &error);
+    if (!config)
+        return terminal_fail(EXIT_USAGE, "%s", error.text);
+
+    struct drain_file file = {0};
+    struct buffer out = {0};
+    bool good =
+        open_file(&file, config->drain_file, &error) && edit(config, &file, &server, &out, &error);
+    close_file(&file);
+    config_free(config);
+    return good ? terminal_print(&out, EXIT_OK) : terminal_fail(EXIT_RUNTIME, "%s", error.text);
+}
+
+enum exit_status command_drain(struct flags flags)
+{
+    const char *server = take_server(&flags);
+    return run(flags, server, server ? add : list);
+}
+
+enum exit_status command_undrain(struct flags flags)
+{
+    const char *server = take_server(&flags);
+    return server ? run(flags, server, take_out)
+                  : terminal_fail(EXIT_USAGE, "undrain needs a server; apilb drain lists them");
+}
