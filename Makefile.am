@@ -27,6 +27,7 @@ libapilb_a_SOURCES = \
 	src/cli/check.c \
 	src/cli/commands.h \
 	src/cli/connections.c \
+	src/cli/doctor/admin_files.c \
 	src/cli/doctor/certificates.c \
 	src/cli/doctor/checks.h \
 	src/cli/doctor/cluster.c \

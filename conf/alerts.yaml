@@ -16,7 +16,7 @@ groups:
           summary: "apilb on {{ $labels.instance }} keeps restarting"
 
       - alert: ApilbNotListening
-        expr: apilb_listening == 0
+        expr: apilb_listening == 0 unless apilb_port_yielded == 1
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -113,6 +113,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "apilb on {{ $labels.instance }} follows no credentials until it restarts"
+
+      # Every node sees the same certificate, so this fires once for each server.
+      - alert: ApilbServerCertificateExpiring
+        expr: >-
+          max without (instance) (apilb_server_certificate_expiry_timestamp_seconds)
+          - time() < 14 * 24 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The serving certificate of {{ $labels.server }} has under two weeks left"
 
       - alert: ApilbCredentialExpiring
         expr: apilb_credential_expiry_timestamp_seconds - time() < 7 * 24 * 3600

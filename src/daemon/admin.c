@@ -8,12 +8,16 @@
 #define MAX_LISTED_CONNECTIONS 20000
 
 /* Returns NULL if clients of the apiservers can be served. A port that is left to a local
- * apiserver on purpose is no obstacle. */
+ * apiserver is no obstacle while that listens. */
 static const char *why_not_ready(const struct pool_report *pool)
 {
-    for (size_t i = 0; i < pool->listen_count; i++)
-        if (pool->listen[i].failure)
-            return pool->listen_error;
+    bool reachable = false;
+    if (pool->unanswered)
+        return pool->unanswered;
+    for (size_t i = 0; i < pool->listen_count && !reachable; i++)
+        reachable = socket_has_listener(&pool->listen[i].address);
+    if (!reachable)
+        return "this node has none of the addresses in `listen`";
     return pool_count_usable(pool->pool) ? NULL : "no apiserver is usable";
 }
 

@@ -324,6 +324,8 @@ void listeners_report(const struct listeners *listeners, struct pool_report *rep
             continue;
         if (!port->listener)
             report->listen_error = port->last_error.text;
+        if (!port->listener && (port->failure || !socket_has_listener(&port->address)))
+            report->unanswered = port->last_error.text;
         if (report->listen_count < CONFIG_MAX_LISTENERS)
             report->listen[report->listen_count++] =
                 (struct listener_report){port->address, port->failure};

@@ -147,6 +147,8 @@ static void write_pools(struct writer *w, const struct report *report)
             sample_with(w, "", "reason", close_reason_name(why), (double)w->pool->pool->counts.closed[why]);
     for (begin(w, "listening", "gauge", "1 if the pool holds all its listeners."); next_pool(w);)
         sample(w, is_fine(w->pool->listen_error));
+    for (begin(w, "port_yielded", "gauge", "1 if a local apiserver listens in place of each listener that the pool lacks."); next_pool(w);)
+        sample(w, !is_fine(w->pool->listen_error) && !w->pool->unanswered);
     for (begin(w, "discovery_age_seconds", "gauge", "Time since the cluster last confirmed the list, or else since the start."); next_pool(w);)
         if (w->pool->mode != DISCOVERY_OFF)
             sample(w, seconds(report->now - MAX(w->pool->discovered_at, report->started_at)));
@@ -165,6 +167,9 @@ static void write_servers(struct writer *w)
             sample_with(w, "", "fault", fault_name(fault), fault == w->server->health.fault);
     for (begin(w, "server_slow", "gauge", "1 if the server is far slower than its peers."); next_server(w);)
         sample(w, w->server->health.slow);
+    for (begin(w, "server_certificate_expiry_timestamp_seconds", "gauge", "When its serving certificate, or one that signs it, expires."); next_server(w);)
+        if (w->server->health.certificate_expiry)
+            sample(w, (double)w->server->health.certificate_expiry);
     for (begin(w, "server_drained", "gauge", "1 if drain-file lists the server."); next_server(w);)
         sample(w, w->server->drained);
     for (begin(w, "server_connections", "gauge", "Open connections to the server."); next_server(w);)

@@ -17,6 +17,8 @@ struct pool_report {
     struct listener_report listen[CONFIG_MAX_LISTENERS];
     size_t listen_count;
     const char *listen_error, *seed_error, *discovery_error, *expect_error;
+    const char
+        *unanswered; /* as listen_error, but not for a port on which a local apiserver listens */
     int discovery_status, expect_status; /* of the HTTP replies behind those errors, or 0 */
     enum discovery_mode mode;
     usec discovered_at; /* 0 if never */

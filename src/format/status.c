@@ -59,7 +59,7 @@ static json_t *describe_server(const struct server *server, usec now)
         if (server->sources & SOURCE_BIT(source))
             sources = json_push(sources, json_string(source_name(source)));
     /* clang-format off */
-    return json_pack("{so so so ss so so sb sb sb so so si so}",
+    return json_pack("{so so so ss so so sb sb sb so so so si so}",
         "address", json_clean_or_null(server_label(server).text),
         "name", json_clean_or_null(server->name),
         "sources", sources,
@@ -71,6 +71,7 @@ static json_t *describe_server(const struct server *server, usec now)
         "usable", health->usable,
         "state_seconds", seconds(true, now - health->since),
         "latency_seconds", seconds(health->latency_count, health->latency),
+        "certificate_expiry", number(health->certificate_expiry, health->certificate_expiry),
         "connections", server_connections(server),
         "last_eviction", describe_eviction(&server->eviction, now));
     /* clang-format on */

@@ -73,6 +73,7 @@ static void finish(struct http_client *client, const struct failure *failure)
         if (client->session)
             tls_session_judge(client->session, &result.failure);
         result.lacks_address = client->session && tls_session_lacks_address(client->session);
+        result.expiry = client->session ? tls_session_expiry(client->session) : 0;
         result.latency = MAX(clock_now() - client->asked_at, 1);
         result.round_trip = socket_round_trip(client->connector.channel->fd);
     }

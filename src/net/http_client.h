@@ -25,6 +25,7 @@ struct http_request {
 struct http_result {
     struct failure failure; /* FAILURE_NONE if a whole reply came; even so, see its `certificate` */
     struct http_reply reply;
+    int64_t expiry;     /* as tls_session_expiry() */
     bool lacks_address; /* as tls_session_lacks_address() */
     usec latency, round_trip;
 };

@@ -442,6 +442,11 @@ bool tls_session_lacks_address(const struct tls_session *session)
     return session->lacks_address;
 }
 
+int64_t tls_session_expiry(const struct tls_session *session)
+{
+    return session->valid_until == INT64_MAX ? 0 : session->valid_until;
+}
+
 bool tls_session_is_outdated(const struct tls_session *session, int64_t wall_now)
 {
     return !session->verify_error &&

@@ -48,6 +48,8 @@ enum progress tls_read(struct tls_session *session, void *bytes, size_t *length,
 /* After a handshake: fills in `certificate`, and unless that is valid, `error`. */
 void tls_session_judge(const struct tls_session *session, struct failure *failure);
 bool tls_session_lacks_address(const struct tls_session *session);
+/* When the first certificate of the server's chain expires; 0 if that was not examined. */
+int64_t tls_session_expiry(const struct tls_session *session);
 /* Whether a certificate that was verified has since left its dates. */
 bool tls_session_is_outdated(const struct tls_session *session, int64_t wall_now);
 /* Whether its ClientHello had these 32 random bytes. */

@@ -57,6 +57,21 @@ int socket_listen(const struct address *address)
     return fd;
 }
 
+/* With SO_REUSEADDR, only a listener is in the way of this bind, and this bind is in the way of no
+ * server that is starting. */
+bool socket_has_listener(const struct address *address)
+{
+    struct sockaddr_storage storage;
+    socklen_t size = address_to_socket(address, &storage);
+    int fd = open_socket(address);
+    if (fd < 0)
+        return true;
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    bool held = bind(fd, (struct sockaddr *)&storage, size) != 0 && errno != EADDRNOTAVAIL;
+    close(fd);
+    return held;
+}
+
 void socket_tune_listener(int fd)
 {
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);

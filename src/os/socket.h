@@ -11,6 +11,8 @@ int socket_listen(const struct address *address);
 void socket_tune_listener(int fd);
 /* True if `fd` is a listening TCP socket. */
 bool socket_listening_address(int fd, struct address *address);
+/* False if the node lacks the address, or no socket listens on it. It sends no packet. */
+bool socket_has_listener(const struct address *address);
 /* Whether an IPv6 listener takes IPv4 too, as one from a socket unit does by default. */
 bool socket_is_dual_stack(int fd);
 /* Each gives AF_UNSPEC on failure. */

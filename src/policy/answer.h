@@ -34,6 +34,8 @@ struct answer {
      * the node's clients verify. */
     enum certificate_fault certificate;
     const char *certificate_reason;
+    int64_t expiry,
+        expires_in;  /* of the certificate, in Unix seconds or 0; and in seconds from now */
     usec latency;    /* from request to reply, without handshakes; 0 if there was no reply */
     usec round_trip; /* the kernel's minimum for the connection; 0 if not known */
 };

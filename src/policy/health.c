@@ -6,6 +6,8 @@
  * can't see it, as behind a proxy. */
 #define SERVICE_TIME (4 * MILLISECOND)
 #define RETRY_LOCAL_ERROR SECOND
+#define RENEWAL_WINDOW (HOUR * 24 * 30)
+#define RENEWAL_CHECK_INTERVAL HOUR
 
 void health_init(struct server *server, usec now)
 {
@@ -210,6 +212,12 @@ static void take_certificate(struct server *server, const struct answer *answer,
         return;
     health->certificate = answer->certificate;
     health->lacks_address = answer->lacks_address;
+    if (answer->expiry)
+        health->certificate_expiry = answer->expiry;
+    /* A kept connection would never show that the certificate has been renewed. */
+    if (answer->expiry && answer->expires_in < RENEWAL_WINDOW / SECOND &&
+        now - health->probing.handshake_at >= RENEWAL_CHECK_INTERVAL)
+        health->probing.reconnect = true;
     text_copy(health->certificate_reason, REASON_SIZE,
               answer->certificate_reason ? answer->certificate_reason : "");
 

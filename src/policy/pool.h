@@ -140,7 +140,8 @@ struct health {
     bool dead;
     char silence_reason[REASON_SIZE]; /* why it is dead, or has no verdict */
     struct check_result checks[CHECK_COUNT];
-    bool lacks_address; /* its certificate does not hold the IP that we dial */
+    bool lacks_address;         /* its certificate does not hold the IP that we dial */
+    int64_t certificate_expiry; /* in Unix seconds, or 0 */
     enum certificate_fault certificate;
     char certificate_reason[REASON_SIZE];
     usec heard_at;         /* its latest byte */

@@ -56,6 +56,8 @@ static void on_done(const struct http_result *result, void *owner)
                             .identified = slot->identified,
                             .sent_seed_name = slot->sent_seed_name,
                             .lacks_address = result->lacks_address,
+                            .expiry = result->expiry,
+                            .expires_in = result->expiry - clock_wall(),
                             .latency = result->latency,
                             .round_trip = result->round_trip};
     struct failure failure = result->failure;

@@ -31,6 +31,10 @@ static void carry_out(const struct action *action)
     size_t letter = (size_t)bare_letter(action->server);
     bare.probes[letter] += action->kind == ACTION_PROBE;
     bare.pings[letter] += action->kind == ACTION_PING;
+    if (action->kind == ACTION_PROBE && action->reconnect && bare.answers[letter].expiry) {
+        bare.reconnects[letter]++;
+        health_accepted(action->server, bare.now);
+    }
     if (action->kind == ACTION_PROBE && !bare.deaf[letter] && !bare.stuck[letter])
         health_probed(action->server, &bare.answers[letter], bare.now);
     if (action->kind == ACTION_PING && !bare.deaf[letter])

@@ -39,7 +39,7 @@ struct bare {
     struct answer answers[128];
     bool deaf[128];  /* to every question */
     bool stuck[128]; /* on probes alone */
-    unsigned probes[128], pings[128];
+    unsigned probes[128], pings[128], reconnects[128];
     struct pool_connection links[64];
 };
 

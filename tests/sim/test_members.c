@@ -138,6 +138,18 @@ START_TEST(overlong_list_is_cut_and_reported)
     ck_assert_uint_eq(bare.pool->server_count, POOL_MAX_SERVERS);
 }
 
+START_TEST(certificate_is_fetched_again_each_hour_in_its_last_month)
+{
+    const int64_t day = 24 * HOUR / SECOND;
+    bare_list(SOURCE_SEED, "AB");
+    bare.answers['A'].expiry = bare.answers['B'].expiry = 1;
+    bare.answers['A'].expires_in = 29 * day;
+    bare.answers['B'].expires_in = 31 * day;
+    bare_run(10 * HOUR);
+    ASSERT_BETWEEN(bare.reconnects['A'], 9, 11);
+    ck_assert_uint_eq(bare.reconnects['B'], 0);
+}
+
 TCase *member_tests(void)
 {
     TCase *tests = bare_case("members");
@@ -152,5 +164,6 @@ TCase *member_tests(void)
     tcase_add_test(tests, server_that_leaves_during_a_dial_outlives_it);
     tcase_add_test(tests, another_cluster_drops_what_was_learned_but_no_seed);
     tcase_add_test(tests, overlong_list_is_cut_and_reported);
+    tcase_add_test(tests, certificate_is_fetched_again_each_hour_in_its_last_month);
     return tests;
 }

@@ -26,8 +26,19 @@ static void report_refusal(struct findings *findings, const struct sources *apis
     const char *sni = apiservers->pool_config->tls_server_name;
     struct host_text label = server_description(server),
                      name = request_client_name(apiservers->upstream, apiservers->pool_config);
+    bool by_name = failure->certificate == CERTIFICATE_NAME;
     if (!sni && server->name[0])
         sni = server->name;
+    if (!by_name && (!sni || (kubeconfig && kubeconfig->tls_server_name))) {
+        finding_add(findings, FINDING_FAULT, "kubelet would refuse %s through apilb: %s",
+                    label.text, failure->error.text);
+        finding_remedy(
+            "%s",
+            failure->certificate == CERTIFICATE_DATES
+                ? "check this node's clock; else run `kubeadm certs renew apiserver` there"
+                : "if it belongs to another cluster, take it out of the seeds; else see its log");
+        return;
+    }
     if (sni && !(kubeconfig && kubeconfig->tls_server_name)) {
         finding_add(findings, FINDING_FAULT,
                     "%s serves the name %s, but kubelet, which asks for %s, would fail: %s",

@@ -32,6 +32,12 @@ json_t *check_node(struct findings *findings, const struct config *config,
                    const struct upstream *upstream);
 /* The address that this node's clients should dial. */
 struct host client_address(const struct config *config);
+/* Whether a TCP connection to it can be made. */
+bool address_accepts(const struct address *address);
+
+/* admin_files.c */
+void check_admin_files(struct findings *findings, const struct config *config,
+                       const struct upstream *upstream);
 
 /* servers.c */
 void check_seeds(struct findings *findings, const struct sources *sources);

@@ -38,8 +38,9 @@ static void check_discovery(struct findings *findings, const struct sources *api
     }
 }
 
-/* kubeadm writes cluster-info's server into a new kubelet.conf, whatever address was joined. A
- * cluster that kubeadm didn't make has none, which is no finding. */
+/* kubeadm writes cluster-info's server into a new kubelet.conf, whatever address was joined.
+ * Changing it can break control-plane joins, so that is not advised. A cluster that kubeadm didn't
+ * make has none, which is no finding. */
 static void check_cluster_info(struct findings *findings, const struct sources *apiservers,
                                const struct server *server, struct tls *public_ca)
 {
@@ -66,14 +67,17 @@ static void check_cluster_info(struct findings *findings, const struct sources *
         routes_host_is_own(apiservers->upstream->routes, &info->server)) {
         finding_add(findings, FINDING_GOOD,
                     "cluster-info points at apilb, so joining nodes will too");
+    } else if (info && info->has_server && apiservers->upstream->credentials->kubeconfig) {
+        finding_add(findings, FINDING_GOOD,
+                    "cluster-info names %s, which matters only to a node that joins",
+                    host_format(&info->server).text);
     } else if (info && info->has_server) {
-        finding_add(findings, FINDING_FAULT,
+        finding_add(findings, FINDING_WARNING,
                     "cluster-info bypasses apilb: kubeadm join will give kubelet its server, %s",
                     host_format(&info->server).text);
-        finding_remedy(
-            "set `server: https://%s` with `kubectl -n kube-public edit configmap cluster-info`, "
-            "or join with a --discovery-file that does",
-            host_format(&client).text);
+        finding_remedy("set `server: https://%s` in kubelet.conf after the join, as Kubespray does "
+                       "by itself, or join with a --discovery-file that does",
+                       host_format(&client).text);
     }
     kubeconfig_free(info);
     json_decref(root);

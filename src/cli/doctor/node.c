@@ -42,12 +42,13 @@ static json_t *check_daemon(struct findings *findings, const struct address *adm
     return status;
 }
 
-static bool accepts_connections(const struct address *listener)
+bool address_accepts(const struct address *address)
 {
     struct fetch fetch;
     struct loop *loop = loop_new();
-    fetch_start(&fetch, loop,
-                &(struct http_request){.route.address = dialled_form(listener), .timeout = SECOND});
+    fetch_start(
+        &fetch, loop,
+        &(struct http_request){.route.address = dialled_form(address), .timeout = 2 * SECOND});
     fetch_await(&fetch, loop);
     http_reply_clear(&fetch.result.reply);
     loop_free(loop);
@@ -71,13 +72,16 @@ static void check_listener(struct findings *findings, const struct address *list
     static const char move[] =
         "give apilb another port with `listen`, or give the local apiserver --bind-address=NODE-IP";
     struct address_text text = address_format(listener);
-    if (manifest) {
-        finding_add(
-            findings, FINDING_FAULT,
-            "%s clashes with the kube-apiserver of %s, which wants port %u: whichever starts "
-            "second can't bind, so apilb gives way",
-            text.text, manifest, listener->port);
-        finding_remedy("%s", move);
+    if (manifest && socket_has_listener(listener)) {
+        finding_add(findings, FINDING_GOOD,
+                    "%s is left to the kube-apiserver of %s, so its clients have no failover",
+                    text.text, manifest);
+    } else if (manifest) {
+        finding_add(findings, FINDING_FAULT,
+                    "%s clashes with the kube-apiserver of %s, which wants port %u: apilb gives "
+                    "way, and nothing listens there",
+                    text.text, manifest, listener->port);
+        finding_remedy("start that apiserver; or %s", move);
     } else if (failure == EADDRINUSE) {
         finding_add(findings, FINDING_FAULT, "another program holds %s (`ss -ltnp` shows which)",
                     text.text);
@@ -186,7 +190,7 @@ json_t *check_node(struct findings *findings, const struct config *config,
          pool++) {
         for (const struct address *each = pool->listen; each < pool->listen + pool->listen_count;
              each++) {
-            int failure = daemon_is_down && accepts_connections(each)
+            int failure = daemon_is_down && address_accepts(each)
                               ? EADDRINUSE
                               : bind_failure(fetch_pool_status(status, pool->name), each);
             check_listener(findings, each, static_pods_find(&pods, each), failure);

@@ -108,3 +108,13 @@ def squid(directory: Path, hosts: str, allowed: str = "") -> Iterator[None]:
         with _running([*private, _find("squid"), "-N", "-d1", "-f", str(config)], log):
             wait_for(lambda: "Accepting HTTP" in log.read_text(), "squid to start")
             yield
+
+
+@contextlib.contextmanager
+def prometheus(directory: Path, configuration: str) -> Iterator[str]:
+    """Gives its address. It may not answer yet."""
+    address = "127.0.0.1:9090"
+    file = replace_file(directory / "prometheus.yaml", configuration)
+    with _running([_find("prometheus"), f"--config.file={file}", f"--web.listen-address={address}",
+                   f"--storage.tsdb.path={directory / 'data'}"], directory / "prometheus.log"):
+        yield address

@@ -123,12 +123,36 @@ def test_k3s_agents_own_balancer_is_no_bypass(cluster, apilb, tmp_path):
 
 
 @pytest.mark.parametrize("server, expected", [
-    ("127.0.0.1:6443", []), ("192.0.2.12:6443", ["cluster-info bypasses apilb.*192.0.2.12"])])
+    ("127.0.0.1:6443", []), ("192.0.2.12:6443", ["^warning cluster-info bypasses apilb.*192.0.2.12"])])
 def test_cluster_info_decides_where_joining_nodes_point(cluster, apilb, server, expected):
     a, _ = cluster.up(2)
     data = {"kubeconfig": kubeconfig(cluster.ca, {}, server=f"https://{server}")}
     a.routes[CLUSTER_INFO] = lambda request: request.reply(200, {"data": data})
-    assert_finds(doctor(apilb, server=a), *expected)
+    assert doctor(apilb, server=a) == []
+    apilb.kubeconfig.unlink()
+    assert_finds(doctor(apilb, server=cluster.servers), "^warning credentials", *expected)
+
+
+def test_another_clusters_server_is_not_taken_for_a_missing_name_before_the_join(cluster, apilb):
+    a, b = cluster.up(2)
+    b.reissue(issuer=Authority("other"))
+    data = {"kubeconfig": kubeconfig(cluster.ca, {}, server="https://127.0.0.1:6443")}
+    a.routes[CLUSTER_INFO] = lambda request: request.reply(200, {"data": data})
+    apilb.kubeconfig.unlink()
+    assert_finds(doctor(apilb, server=[a, b]), "^warning credentials",
+                 f"^fault kubelet would refuse {b} .* => if it belongs to another cluster")
+
+
+@pytest.mark.parametrize("host", ["192.0.2.99", "localhost"])
+@pytest.mark.parametrize("name", ["admin.conf", "super-admin.conf"])
+def test_admin_kubeconfig_that_names_a_dead_address_is_found(cluster, apilb, name, host):
+    a, _ = cluster.up(2)
+    file = apilb.kubeconfig.with_name(name)
+    file.write_text(cluster.kubeconfig(server=f"https://{host}:8443"))
+    assert_finds(doctor(apilb, server=a), f"^warning {file} names {host}:8443.* => .*127.0.0.1:6443")
+    for alive in a, "127.0.0.1:6443":
+        file.write_text(cluster.kubeconfig(server=f"https://{alive}"))
+        assert doctor(apilb) == []
 
 
 @pytest.mark.parametrize("days, level", [(-1, "fault .* expired on"), (2, "warning .* until")])
@@ -164,6 +188,16 @@ def test_local_apiserver_manifest_clashes_with_the_port(cluster, apilb):
     manifest = write_manifest(apilb)
     assert_finds(doctor(apilb, server=cluster.up(2)),
                  f"127.0.0.1:6443 clashes .*{manifest}.* => .*`listen`.*--bind-address")
+
+
+@pytest.mark.parametrize("running", [False, True], ids=["down", "up"])
+def test_port_that_the_local_apiserver_holds_is_no_finding(cluster, apilb, serve, running):
+    write_manifest(apilb)
+    serve(Server("127.0.0.1"))
+    apilb.configure(server=cluster.up(2))
+    if running:
+        apilb.start()
+    assert doctor(apilb) == []
 
 
 def test_port_held_by_another_program_is_found(cluster, apilb, serve):

@@ -113,3 +113,26 @@ def test_guard_can_be_turned_off(apilb, remote):
     assert whoami() == remote.address
     assert apilb.reload(manifest_dir=apilb.manifest_dir)
     wait_for(apiserver_can_bind)
+
+
+def test_port_left_to_an_apiserver_is_ready_only_while_that_listens(apilb, serve, remote):
+    manifest = write_manifest(apilb)
+    apilb.start()
+    apilb.wait_state("ready", remote)
+    waited = apilb.run("wait", "--timeout=0s")
+    assert waited.returncode == 1 and str(manifest) in waited.stderr
+    assert apilb.metric("apilb_port_yielded") == 0
+
+    local = serve(Server("0.0.0.0", 6443))
+    assert apilb.run("wait", "--timeout=0s").returncode == 0
+    assert apilb.metric("apilb_port_yielded") == 1
+    local.kill()
+    wait_equal(lambda: apilb.get("/readyz")[0], 503)
+
+
+def test_node_that_lacks_every_listen_address_is_not_ready(apilb, remote):
+    apilb.start(listen="203.0.113.7:6443")
+    apilb.wait_state("ready", remote)
+    assert apilb.get("/readyz") == (503, "this node has none of the addresses in `listen`\n")
+    assert apilb.reload(listen=["203.0.113.7:6443", "127.0.0.1:6443"])
+    assert apilb.get("/readyz")[0] == 200

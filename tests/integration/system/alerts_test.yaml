@@ -31,6 +31,12 @@ tests:
         values: 1 0x5
       - series: 'apilb_listening{instance="good",pool="apiserver"}'
         values: 1x4 0
+      - series: 'apilb_port_yielded{instance="bad",pool="apiserver"}'
+        values: 0x6
+      - series: 'apilb_listening{instance="control-plane",pool="apiserver"}'
+        values: 0x6
+      - series: 'apilb_port_yielded{instance="control-plane",pool="apiserver"}'
+        values: 1x6
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 5m
@@ -229,3 +235,19 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples: [{labels: '{alertname="ApilbCredentialExpiring",instance="bad"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - series: 'apilb_server_certificate_expiry_timestamp_seconds{instance="a",server="bad"}'
+        values: 1123200x20
+      - series: 'apilb_server_certificate_expiry_timestamp_seconds{instance="b",server="bad"}'
+        values: 1123200x20
+      - series: 'apilb_server_certificate_expiry_timestamp_seconds{instance="a",server="renewed"}'
+        values: 1123200x20
+      - series: 'apilb_server_certificate_expiry_timestamp_seconds{instance="b",server="renewed"}'
+        values: 1296000x20
+    promql_expr_test:
+      - expr: count by (alertname, server) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="ApilbServerCertificateExpiring",server="bad"}', value: 1}

@@ -67,7 +67,7 @@ def test_defaults_in_the_man_page_are_the_real_ones(usage):
     documented = {entry.split()[0]: default for entry in entries
                   for default in re.findall(r"(?m)^Default: (.*)\.$", entry)}
     real = dict(re.findall(r"(?m)^  --(\S+) .*\(default: (.*)\)$", usage))
-    for key in ("config", "state-dir"):  # these depend on the prefix
+    for key in ("config", "state-dir", "drain-file"):  # these depend on the prefix
         real.pop(key, None)
     assert documented == real
 

@@ -1,0 +1,59 @@
+/* kubeadm's kubeconfigs for kubectl, which keep the endpoint that the cluster was made with. */
+#include "base/text.h"
+#include "cli/doctor/checks.h"
+#include "os/file.h"
+#include "upstream/name.h"
+
+#include <libgen.h>
+
+static bool host_accepts(const struct upstream *upstream, const struct host *host)
+{
+    if (!host->name[0])
+        return address_accepts(&host->address);
+    struct name *name = name_new(upstream->loop, NULL, host->name, (struct name_handlers){0}, NULL);
+    bool accepts = false;
+    while (name && !name->dns.count && !name->last_error.text[0] && loop_run_once(upstream->loop))
+        continue;
+    for (size_t i = 0; name && i < name->dns.count && !accepts; i++) {
+        struct address address = name->dns.addresses[i];
+        address.port = host->address.port;
+        accepts = address_accepts(&address);
+    }
+    name_free(name);
+    return accepts;
+}
+
+static void check_file(struct findings *findings, const struct config *config,
+                       const struct upstream *upstream, const char *path)
+{
+    struct buffer text = {0};
+    struct error ignored;
+    struct kubeconfig *file = file_read(path, CONFIG_MAX_BYTES, &text, &ignored) == FILE_READ
+                                  ? kubeconfig_new(path, text.data, text.length, &ignored)
+                                  : NULL;
+    if (file && file->has_server && !file->has_proxy_url &&
+        !routes_host_is_own(upstream->routes, &file->server) &&
+        !host_accepts(upstream, &file->server)) {
+        struct host client = client_address(config);
+        finding_add(findings, FINDING_WARNING, "%s names %s, which does not answer", path,
+                    host_format(&file->server).text);
+        finding_remedy(
+            "if that is a VIP that the cluster has left, set `server: https://%s` there, with "
+            "`tls-server-name: kubernetes` unless the certificates name that address",
+            host_format(&client).text);
+    }
+    kubeconfig_free(file);
+    buffer_clear(&text);
+}
+
+void check_admin_files(struct findings *findings, const struct config *config,
+                       const struct upstream *upstream)
+{
+    static const char *const names[] = {"admin.conf", "super-admin.conf"};
+    struct path kubeconfig;
+    text_copy(kubeconfig.text, sizeof kubeconfig.text, config->kubeconfig);
+    const char *directory = dirname(kubeconfig.text);
+    /* Behind a proxy, a direct dial shows nothing. */
+    for (size_t i = 0; i < COUNT(names) && !config->proxy.enabled; i++)
+        check_file(findings, config, upstream, path_join(directory, names[i]).text);
+}
