@@ -39,12 +39,14 @@ def test_each_connection_has_its_process_server_and_bytes(cluster, apilb, listen
         assert (row["pid"], row["process"]) == (os.getpid(), name)
     row = listed[client_of(busy)]
     assert row["sent_bytes"] - before["sent_bytes"] == 5000
-    assert row["received_bytes"] - before["received_bytes"] == 5000 and row["received_bytes"] != row["sent_bytes"]
-    assert row["idle_seconds"] < listed[client_of(quiet)]["idle_seconds"] and row["idle_seconds"] < row["age_seconds"]
+    assert row["received_bytes"] - before["received_bytes"] == 5000
+    assert row["received_bytes"] != row["sent_bytes"]
+    assert row["idle_seconds"] < listed[client_of(quiet)]["idle_seconds"]
+    assert row["idle_seconds"] < row["age_seconds"]
 
     heading, *rows = (line.split() for line in apilb.run("connections").stdout.splitlines())
-    assert heading == ["POOL", "CLIENT", "PID", "PROCESS", "SERVER", "AGE", "IDLE", "SENT", "RECEIVED"]
-    assert {(each[1], each[2]) for each in rows} == {(client, str(os.getpid())) for client in listed}
+    assert heading == "POOL CLIENT PID PROCESS SERVER AGE IDLE SENT RECEIVED".split()
+    assert {each[1]: each[2] for each in rows} == dict.fromkeys(listed, str(os.getpid()))
 
     busy.close()
     wait_equal(lambda: set(connections(apilb)), {client_of(quiet)})
@@ -66,15 +68,18 @@ def test_status_and_log_say_when_why_and_whose_connections_were_closed(cluster, 
 
     eviction = wait_for(lambda: apilb.server(bad)["last_eviction"], "the eviction")
     oldest = [client_of(stream) for stream in streams[:8]]
-    assert (eviction["reason"], eviction["connections"], eviction["clients"]) == ("failing", 10, oldest)
+    assert (eviction["reason"], eviction["connections"]) == ("failing", 10)
+    assert eviction["clients"] == oldest
     assert "etcd" in eviction["cause"]
-    assert apilb.wait_log("closing 10 connections").endswith(f"clients: {', '.join(oldest)} and 2 more")
+    logged = apilb.wait_log("closing 10 connections")
+    assert logged.endswith(f"clients: {', '.join(oldest)} and 2 more")
 
     bad.heal()
     apilb.wait_state("ready", bad)
     assert apilb.server(bad)["last_eviction"]["age_seconds"] > eviction["age_seconds"]
     assert apilb.server(good)["last_eviction"] is None
-    line, = (line for line in apilb.run("status").stdout.splitlines() if f"{bad} lost 10 connections" in line)
+    line, = (line for line in apilb.run("status").stdout.splitlines()
+             if f"{bad} lost 10 connections" in line)
     assert "etcd" in line and oldest[0] in line
 
 

@@ -123,7 +123,8 @@ def test_k3s_agents_own_balancer_is_no_bypass(cluster, apilb, tmp_path):
 
 
 @pytest.mark.parametrize("server, expected", [
-    ("127.0.0.1:6443", []), ("192.0.2.12:6443", ["^warning cluster-info bypasses apilb.*192.0.2.12"])])
+    ("127.0.0.1:6443", []),
+    ("192.0.2.12:6443", ["^warning cluster-info bypasses apilb.*192.0.2.12"])])
 def test_cluster_info_decides_where_joining_nodes_point(cluster, apilb, server, expected):
     a, _ = cluster.up(2)
     data = {"kubeconfig": kubeconfig(cluster.ca, {}, server=f"https://{server}")}
@@ -149,7 +150,8 @@ def test_admin_kubeconfig_that_names_a_dead_address_is_found(cluster, apilb, nam
     a, _ = cluster.up(2)
     file = apilb.kubeconfig.with_name(name)
     file.write_text(cluster.kubeconfig(server=f"https://{host}:8443"))
-    assert_finds(doctor(apilb, server=a), f"^warning {file} names {host}:8443.* => .*127.0.0.1:6443")
+    assert_finds(doctor(apilb, server=a),
+                 f"^warning {file} names {host}:8443.* => .*127.0.0.1:6443")
     for alive in a, "127.0.0.1:6443":
         file.write_text(cluster.kubeconfig(server=f"https://{alive}"))
         assert doctor(apilb) == []

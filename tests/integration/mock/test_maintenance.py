@@ -22,7 +22,7 @@ def run(apilb, command, *arguments):
 
 
 def wait_drained(apilb, *servers):
-    wait_equal(lambda: {address for address, server in apilb.servers().items() if server["drained"]},
+    wait_equal(lambda: {label for label, server in apilb.servers().items() if server["drained"]},
                set(map(str, servers)))
 
 
@@ -96,10 +96,12 @@ def test_broken_file_keeps_its_last_list_and_a_removed_one_drains_none(cluster, 
     assert apilb.status()["drain_error"] is None
 
 
-@pytest.mark.parametrize("encoding, newline", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
-def test_edits_keep_comments_other_entries_the_mode_and_a_link(apilb, drain_file, encoding, newline):
+@pytest.mark.parametrize("encoding, newline", [
+    ("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_edits_keep_comments_entries_the_mode_and_a_link(apilb, drain_file, encoding, newline):
     real = apilb.directory / "real"
-    lines = ["# Ticket 7", "192.0.2.1  # disk", "192.0.2.2, [2001:db8::1]:443, 192.0.2.3:6443", "cp.test"]
+    lines = ["# Ticket 7", "192.0.2.1  # disk", "192.0.2.2, [2001:db8::1]:443, 192.0.2.3:6443",
+             "cp.test"]
     real.write_bytes(newline.join(lines).encode(encoding))
     real.chmod(0o640)
     drain_file.parent.mkdir()

@@ -26,7 +26,7 @@ def query(address, expression):
         expression = expression.replace(name, value)
     with contextlib.closing(http.client.HTTPConnection(address, timeout=30)) as connection:
         try:
-            connection.request("GET", "/api/v1/query?" + urllib.parse.urlencode({"query": expression}))
+            connection.request("GET", "/api/v1/query?query=" + urllib.parse.quote(expression))
             reply = connection.getresponse()
         except ConnectionError:
             return {}
@@ -43,7 +43,7 @@ def scrape_example():
     job, = configuration["scrape_configs"]
     job["static_configs"] = [{"targets": [f"{NODES[0]}:10250", *NODES[1:]]}]
     job["scrape_interval"] = "1s"
-    configuration["rule_files"] = [str(ROOT / "conf" / name) for name in configuration["rule_files"]]
+    configuration["rule_files"] = [f"{ROOT}/conf/{name}" for name in configuration["rule_files"]]
     return yaml.safe_dump(configuration)
 
 
@@ -84,5 +84,5 @@ def test_every_query_of_the_dashboard_shows_the_fleet(cluster, tmp_path):
             wait_for(lambda: query(address, expression), title)
         assert 9 < query(address, panels["First serving certificate expires in"])[""] / 86400 < 11
         for variable in DASHBOARD["templating"]["list"][1:]:
-            metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
-            assert "" not in wait_for(lambda: query(address, f"count by ({label}) ({metric})"), label)
+            (metric, label), = re.findall(r"^label_values\((\w+), (\w+)\)$", variable["query"])
+            assert "" not in wait_for(lambda: query(address, f"count by ({label}) ({metric})"))
