@@ -78,6 +78,9 @@ def describe_machine(setup: Setup) -> Table:
 def publish(table: Table, write: bool) -> None:
     print(table, flush=True)
     if write:
+        # Targets guide work on apilb. The manual gives the figures alone.
+        if table.columns[-1] == "Target":
+            table = Table(table.name, table.columns[:-1], [row[:-1] for row in table.rows])
         page = DOCS / "performance.md"
         start, end = f"<!-- {table.name} -->\n", f"<!-- /{table.name} -->\n"
         before, rest = page.read_text().split(start)
