@@ -27,21 +27,17 @@ def kubelet(cluster, node, apilb):
     return process
 
 
-def watch_on(server, cluster, node, apilb):
-    """Tries again if another server answers the dial first, as one may on a busy machine."""
-    def attempt():
-        before = apilb.server(server.address)["connections"]
-        watch = Watch(cluster, node)
-        if apilb.server(server.address)["connections"] > before:
-            return watch
-        watch.close()
-    return wait_for(attempt, f"a watch on {server.address}")
-
-
 @pytest.mark.parametrize("fault", ["kill", "freeze", "blackhole"])
-def test_kubelet_leaves_a_failed_apiserver(cluster, node, apilb, kubelet, fault):
+def test_kubelet_leaves_a_failed_apiserver(cluster, node, apilb, fault):
     victim = cluster.apiservers[0]
-    watch = watch_on(victim, cluster, node, apilb)
+    # Alone at first: on a busy machine `prefer` may yield to a server that answers sooner.
+    apilb.start(server=victim.address, discovery="off")
+    kubelet = node.start_kubelet(LEASE_SECONDS)
+    wait_renewals(cluster, node, 1)
+    watch = Watch(cluster, node)
+    assert apilb.reload(server=addresses(cluster), prefer=victim.ip, discovery=None)
+    apilb.wait_state("ready", *addresses(cluster))
+    assert not watch.ended and apilb.server(victim.address)["connections"] >= 2
 
     getattr(victim, fault)()
     assert node.client.get("/version")["major"] == "1"
