@@ -17,8 +17,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     saved_list_print(&state, &first);
     REQUIRE(!first.failed && saved_list_parse(first.data, first.length, &again, &error));
     REQUIRE(again.servers.count == state.servers.count && again.former_count == state.former_count);
-    REQUIRE(authorities_overlap(&state.authorities, &again.authorities) ==
-            (state.authorities.length > 0));
+    REQUIRE(authorities_overlap(&state.learned_as.authorities, &again.learned_as.authorities) ==
+            (state.learned_as.authorities.length > 0));
     saved_list_print(&again, &second);
     REQUIRE(strcmp(first.data, second.data) == 0);
     saved_list_clear(&state);
