@@ -16,7 +16,8 @@ static _Noreturn void usage(FILE *to, int status)
             "Usage: fleet [--scenario NAME|all] [--seed 1] [--runs 1] [--nodes 5000] "
             "[--servers 3]\n"
             "             [--cores NODES/%g] [--trace]\n"
-            "With no flags, runs a quick seeded set. --runs counts up from the seed. --cores is "
+            "With no flags, runs a quick seeded set; `fleet long` runs a longer one.\n--runs "
+            "counts up from the seed. --cores is "
             "what each\nserver has to spare.\n\n",
             NODES_PER_SPARE_CORE);
     for (const struct scenario *scenario = scenarios; scenario->name; scenario++)
@@ -63,14 +64,26 @@ static bool play_named(struct setup setup, unsigned runs)
     return found;
 }
 
+static void play_chaos(unsigned first_seed, unsigned runs)
+{
+    for (unsigned servers = 2; servers <= 6; servers++)
+        play_named((struct setup){.name = "chaos",
+                                  .seed = servers * 100 + first_seed,
+                                  .nodes = 20,
+                                  .apiservers = servers},
+                   runs);
+}
+
 static void play_quick_set(void)
 {
     play_named((struct setup){.name = "all", .seed = 1, .nodes = 200, .apiservers = 3}, 1);
-    for (unsigned servers = 2; servers <= 6; servers++)
-        play_named(
-            (struct setup){
-                .name = "chaos", .seed = servers * 100, .nodes = 20, .apiservers = servers},
-            10);
+    play_chaos(0, 2);
+}
+
+/* Too slow to repeat in every build, or under the sanitizers. */
+static void play_long_set(void)
+{
+    play_chaos(2, 8);
     static const char *const large[] = {"freeze",    "failing-polls", "lost-etcd",
                                         "slow-etcd", "cold-return",   "rebalance"};
     for (size_t i = 0; i < COUNT(large); i++)
@@ -92,6 +105,10 @@ int main(int argc, char **argv)
     };
     if (argc == 1) {
         play_quick_set();
+        return EXIT_SUCCESS;
+    }
+    if (argc == 2 && strcmp(argv[1], "long") == 0) {
+        play_long_set();
         return EXIT_SUCCESS;
     }
     struct setup setup = {.name = "all", .seed = 1, .nodes = 5000, .apiservers = 3};
