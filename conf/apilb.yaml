@@ -99,7 +99,7 @@
 #  - name: konnectivity
 #    listen: 127.0.0.1:8132
 #    port: 8132
-#    probe: http://:8092/healthz
+#    probe: http://:8134/healthz
 #    expect:
 #      leases: kube-system/k8s-app=konnectivity-server
 #      minimum: 1

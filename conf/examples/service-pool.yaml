@@ -5,7 +5,7 @@ pools:
   - name: konnectivity
     listen: 127.0.0.1:8132
     service: kube-system/konnectivity-server:agent
-    probe: http://:8092/healthz
+    probe: http://:8134/healthz
     expect:
       file: /etc/konnectivity/server-count
       minimum: 1

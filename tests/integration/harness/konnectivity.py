@@ -8,11 +8,11 @@ AGENTS = "127.0.0.1:8132"
 
 
 class TunnelServer(WebServer):
-    """Takes agents on 8132. On 8092, /healthz is 200, and /readyz is 500 until an agent comes."""
+    """Takes agents on 8132. On 8134, /healthz is 200, and /readyz is 500 until an agent comes."""
 
     def __init__(self, host: str) -> None:
         super().__init__(host, 8132, Authority().issue("konnectivity-server"))
-        self.health = WebServer(host, 8092)
+        self.health = WebServer(host, 8134)
         self.health.routes["/healthz"] = lambda request: request.reply(200, "ok")
         self.health.routes["/readyz"] = lambda request: request.reply(
             200 if self.asked("/echo") else 500)

@@ -26,7 +26,7 @@ def tunnels(cluster, serve):
 def start(cluster, apilb):
     """Starts apilb with a konnectivity pool that has these keys."""
     def start_with(**keys):
-        pool = {"name": POOL, "listen": AGENTS, "probe": "http://:8092/healthz", **QUICK_PROBES}
+        pool = {"name": POOL, "listen": AGENTS, "probe": "http://:8134/healthz", **QUICK_PROBES}
         apilb.start(server=cluster.servers[0], pools=[{**pool, **keys}])
 
     return start_with
@@ -45,7 +45,7 @@ def agent(apilb, start, tunnels):
 
 def put_service(cluster, name, servers, service="konnectivity-server"):
     cluster.put_slice(endpoint_slice(
-        [server.host for server in servers], {"health": 8092, "agent": 8132}, name, service))
+        [server.host for server in servers], {"health": 8134, "agent": 8132}, name, service))
 
 
 def test_agent_reaches_n_servers_in_n_dials_and_a_new_one_next(

@@ -135,5 +135,5 @@ def test_exempt_name_counts_though_another_seed_has_its_address(cluster, apilb, 
 def test_exemption_with_a_port_covers_that_servers_probe_on_another(apilb, serve):
     tunnel = serve(TunnelServer("192.0.2.11"))
     apilb.start(server="192.0.2.11", proxy=URL, no_proxy=str(tunnel), pools=[  # the proxy is down
-        {"name": "agents", "listen": AGENTS, "port": 8132, "probe": "http://:8092/healthz"}])
+        {"name": "agents", "listen": AGENTS, "port": 8132, "probe": "http://:8134/healthz"}])
     apilb.wait_state("ready", tunnel, pool="agents")
