@@ -24,6 +24,11 @@ libapilb_a_SOURCES = \
 	src/base/macros.h \
 	src/base/random.c src/base/random.h \
 	src/base/text.c src/base/text.h \
+	src/cli/adopt/adopt.c src/cli/adopt/adopt.h \
+	src/cli/adopt/edit.c \
+	src/cli/adopt/progress.c \
+	src/cli/adopt/undo.c \
+	src/cli/adopt/verify.c \
 	src/cli/check.c \
 	src/cli/commands.h \
 	src/cli/connections.c \

@@ -8,9 +8,15 @@ static const struct {
     const char *name;
     enum exit_status (*run)(struct flags flags);
 } commands[] = {
-    {"check", command_check},   {"status", command_status},   {"wait", command_wait},
-    {"doctor", command_doctor}, {"reload", command_reload},   {"connections", command_connections},
-    {"drain", command_drain},   {"undrain", command_undrain},
+    {"adopt", command_adopt},
+    {"check", command_check},
+    {"status", command_status},
+    {"wait", command_wait},
+    {"doctor", command_doctor},
+    {"reload", command_reload},
+    {"connections", command_connections},
+    {"drain", command_drain},
+    {"undrain", command_undrain},
 };
 
 static enum exit_status print_help(void)
@@ -22,6 +28,8 @@ static enum exit_status print_help(void)
         "\n"
         "Usage:\n"
         "  apilb [FLAGS]                 run in the foreground; SIGHUP reloads, SIGTERM stops\n"
+        "  apilb adopt [--dry-run] [--undo] [--timeout 25s] [FLAGS]\n"
+        "                                put this node's kubelet behind apilb, or take it back\n"
         "  apilb check [FLAGS]           validate, and print the effective configuration\n"
         "  apilb status [--json] [--admin ADDR]\n"
         "                                show each server's health\n"

@@ -4,6 +4,7 @@
 
 #include "daemon/daemon.h"
 
+enum exit_status command_adopt(struct flags flags);
 enum exit_status command_check(struct flags flags);
 enum exit_status command_status(struct flags flags);
 enum exit_status command_connections(struct flags flags);

@@ -6,38 +6,22 @@
 #include "config/server_file.h"
 #include "os/file.h"
 
-#include <fcntl.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 struct drain_file {
-    struct path directory, name; /* where any symbolic link leads */
+    const char *path;
     int lock;
-    mode_t mode;
     char *text;
     struct host *entries;
     size_t count;
 };
 
-/* The directory is locked against another of these commands, since the file is replaced. */
 static bool open_file(struct drain_file *file, const char *path, struct error *error)
 {
-    struct path real, copy;
-    struct stat status;
     struct buffer bytes = {0};
-    if (!realpath(path, real.text))
-        text_copy(real.text, sizeof real.text, path);
-    copy = real;
-    text_copy(file->directory.text, sizeof copy.text, dirname(copy.text));
-    text_copy(file->name.text, sizeof real.text, basename(real.text));
-    if ((file->lock = open(file->directory.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0)
-        flock(file->lock, LOCK_EX);
-    file->mode = stat(path, &status) == 0 ? status.st_mode & 0777 : 0644;
-
+    *file = (struct drain_file){.path = path, .lock = file_lock_directory(path)};
     bool good =
         file_read(path, CONFIG_MAX_BYTES, &bytes, error) != FILE_FAILED &&
         (file->text = file_text_decode(path, bytes.data ? bytes.data : "", bytes.length, error)) &&
@@ -59,12 +43,9 @@ static bool save(const struct drain_file *file, struct buffer *text, struct erro
 {
     struct host *entries = NULL;
     size_t count;
-    buffer_add(text, "", 0);
-    bool good =
-        (!text->failed || error_set(error, "out of memory")) &&
-        drain_file_parse(file->name.text, text->data, text->length, &entries, &count, error) &&
-        file_replace_with_mode(file->directory.text, file->name.text, file->mode, text->data,
-                               text->length, error);
+    bool good = (buffer_add(text, "", 0) || error_set(error, "out of memory")) &&
+                drain_file_parse(file->path, text->data, text->length, &entries, &count, error) &&
+                file_rewrite(file->path, 0644, text, error);
     free(entries);
     buffer_clear(text);
     return good;

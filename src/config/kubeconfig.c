@@ -170,7 +170,8 @@ static bool read_cluster(const struct reader *reader, const struct node *cluster
         return false;
     result->has_server = server && host_parse(server, HTTPS_PORT, &result->server, &ignored) &&
                          (result->server.name[0] || address_can_serve(&result->server.address));
-    free(server);
+    result->server_url = server;
+    result->server_line = node_get(cluster, "server")->line;
     result->has_proxy_url = *node_get(cluster, "proxy-url")->text;
 
     if (!get_text(reader, cluster, "tls-server-name", &result->tls_server_name))
@@ -272,6 +273,7 @@ void kubeconfig_free(struct kubeconfig *kubeconfig)
 {
     if (!kubeconfig)
         return;
+    free(kubeconfig->server_url);
     free(kubeconfig->tls_server_name);
     buffer_clear(&kubeconfig->text);
     material_clear(&kubeconfig->ca);

@@ -14,6 +14,8 @@ struct material {
 struct kubeconfig {
     bool has_server;    /* false too for a URL that can't be a seed */
     struct host server; /* port 443 if the URL has none */
+    char *server_url;   /* as it is written on `server_line`, or NULL */
+    unsigned server_line;
     bool has_proxy_url;
     char *tls_server_name;
     struct material ca, certificate, key, token;

@@ -267,6 +267,19 @@ int64_t tls_identity_expiry(const struct tls *tls)
     return expiry(tls->certificate);
 }
 
+struct host_text tls_identity_name(const struct tls *tls)
+{
+    struct host_text name = {""};
+    const X509_NAME *subject = tls->certificate ? X509_get_subject_name(tls->certificate) : NULL;
+    int index = subject ? X509_NAME_get_index_by_NID(subject, NID_commonName, -1) : -1;
+    const ASN1_STRING *text =
+        index < 0 ? NULL : X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, index));
+    if (text)
+        memcpy(name.text, ASN1_STRING_get0_data(text),
+               MIN((size_t)ASN1_STRING_length(text), sizeof name.text - 1));
+    return name;
+}
+
 /* Like Go, and so like kubelet, this ignores the common name. */
 static bool has_name(X509 *certificate, const char *name)
 {

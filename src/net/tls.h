@@ -21,6 +21,8 @@ const struct buffer *tls_fingerprints(const struct tls *tls);
 /* When the last authority expires, and when our certificate does; 0 if there is none. */
 int64_t tls_authorities_expiry(const struct tls *tls);
 int64_t tls_identity_expiry(const struct tls *tls);
+/* The common name in our certificate; empty if there is none. */
+struct host_text tls_identity_name(const struct tls *tls);
 
 #define TLS_MAX_NAMES 7
 

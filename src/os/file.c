@@ -1,10 +1,14 @@
 #include "os/file.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -78,14 +82,8 @@ static int open_directory(const char *directory)
     return open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-bool file_replace(const char *directory, const char *name, const void *bytes, size_t length,
-                  struct error *error)
-{
-    return file_replace_with_mode(directory, name, 0600, bytes, length, error);
-}
-
-bool file_replace_with_mode(const char *directory, const char *name, unsigned mode,
-                            const void *bytes, size_t length, struct error *error)
+static bool replace(const char *directory, const char *name, unsigned mode, const void *bytes,
+                    size_t length, struct error *error)
 {
     char temporary[256];
     snprintf(temporary, sizeof temporary, ".%s.new", name);
@@ -106,6 +104,41 @@ bool file_replace_with_mode(const char *directory, const char *name, unsigned mo
     if (parent >= 0)
         close(parent);
     return done;
+}
+
+bool file_replace(const char *directory, const char *name, const void *bytes, size_t length,
+                  struct error *error)
+{
+    return replace(directory, name, 0600, bytes, length, error);
+}
+
+static struct path follow_links(const char *path)
+{
+    struct path real;
+    if (!realpath(path, real.text))
+        text_copy(real.text, sizeof real.text, path);
+    return real;
+}
+
+bool file_rewrite(const char *path, unsigned new_mode, const struct buffer *content,
+                  struct error *error)
+{
+    struct path directory = follow_links(path), name = directory;
+    struct stat status;
+    if (content->failed)
+        return error_set(error, "%s: out of memory", path);
+    return replace(dirname(directory.text), basename(name.text),
+                   stat(path, &status) == 0 ? status.st_mode & 0777 : new_mode, content->data,
+                   content->length, error);
+}
+
+int file_lock_directory(const char *path)
+{
+    struct path real = follow_links(path);
+    int fd = open(dirname(real.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0)
+        flock(fd, LOCK_EX);
+    return fd;
 }
 
 struct path path_join(const char *directory, const char *name)

@@ -20,8 +20,11 @@ bool file_write_fd(int fd, const void *bytes, size_t length);
  * any point leaves the old content or the new. */
 bool file_replace(const char *directory, const char *name, const void *bytes, size_t length,
                   struct error *error);
-bool file_replace_with_mode(const char *directory, const char *name, unsigned mode,
-                            const void *bytes, size_t length, struct error *error);
+/* The same for a file that people keep: it follows links, and keeps the mode if there is one. */
+bool file_rewrite(const char *path, unsigned new_mode, const struct buffer *content,
+                  struct error *error);
+/* Waits until no other command holds the directory of `path`. Closing the result releases it. */
+int file_lock_directory(const char *path);
 
 struct path {
     char text[4096];

@@ -13,5 +13,8 @@ struct socket_owner {
 
 /* Fills in all but the addresses. */
 void owners_find(struct socket_owner *owners, size_t count);
+/* The established connections to any of these addresses. The caller frees them. */
+struct socket_owner *owners_connected_to(const struct address *peers, size_t peer_count,
+                                         size_t *count);
 
 #endif

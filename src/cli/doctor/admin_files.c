@@ -6,7 +6,7 @@
 
 #include <libgen.h>
 
-static bool host_accepts(const struct upstream *upstream, const struct host *host)
+bool host_accepts(const struct upstream *upstream, const struct host *host)
 {
     if (!host->name[0])
         return address_accepts(&host->address);

@@ -26,6 +26,10 @@ void finding_remedy(const char *format, ...) PRINTF_LIKE(1, 2);
 /* observe.c: runs the daemon's own sources and probes until each has answered, so that the doctor
  * sees what the daemon sees. `status` is the running daemon's, or NULL. */
 void observe_pools(struct pool_table *pools, const json_t *status);
+/* Takes over `config`, and calls `run` with its pools, which store nothing and accept no client. */
+enum exit_status observe_run(struct config *config,
+                             enum exit_status (*run)(struct pool_table *pools, void *owner),
+                             void *owner);
 
 /* node.c: what can be seen without a server. Returns the daemon's /status, or NULL. */
 json_t *check_node(struct findings *findings, const struct config *config,
@@ -36,6 +40,8 @@ struct host client_address(const struct config *config);
 bool address_accepts(const struct address *address);
 
 /* admin_files.c */
+/* As address_accepts(), for any address of a name. */
+bool host_accepts(const struct upstream *upstream, const struct host *host);
 void check_admin_files(struct findings *findings, const struct config *config,
                        const struct upstream *upstream);
 

@@ -1,5 +1,7 @@
 #include "cli/doctor/checks.h"
 #include "os/clock.h"
+#include "os/log.h"
+#include "os/socket.h"
 
 #include <string.h>
 
@@ -64,4 +66,48 @@ void observe_pools(struct pool_table *pools, const json_t *status)
         if (done)
             return;
     }
+}
+
+static bool is_listener(const struct host *host, void *owner)
+{
+    const struct config *config = owner;
+    for (size_t i = 0; i < config->pool_count; i++)
+        for (size_t j = 0; j < config->pools[i].listen_count; j++)
+            if (socket_host_reaches(host, &config->pools[i].listen[j]))
+                return true;
+    return false;
+}
+
+static void update(void *pools)
+{
+    pool_table_update(pools);
+}
+
+enum exit_status observe_run(struct config *config,
+                             enum exit_status (*run)(struct pool_table *pools, void *owner),
+                             void *owner)
+{
+    log_configure(LOG_ERR, false);
+
+    struct timer timer;
+    struct upstream upstream = {.loop = loop_new(), .credentials = credentials_new()};
+    struct pool_table pools = {.upstream = &upstream, .admission.update = &timer};
+    enum exit_status status;
+    timer_init(&timer, upstream.loop, update, &pools);
+    if (upstream.loop && upstream.credentials &&
+        (upstream.routes = routes_new(upstream.loop, NULL, is_listener, config)) &&
+        pool_table_prepare(&pools, config)) {
+        pool_table_commit(&pools, config);
+        pool_table_refresh(&pools);
+        status = run(&pools, owner);
+    } else {
+        pool_table_abort(&pools, config);
+        status = terminal_fail(EXIT_RUNTIME, "out of memory");
+    }
+    routes_free(upstream.routes);
+    pool_table_clear(&pools);
+    timer_set(&timer, NEVER);
+    credentials_free(upstream.credentials);
+    loop_free(upstream.loop);
+    return status;
 }

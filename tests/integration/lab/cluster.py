@@ -1,6 +1,7 @@
 """The control plane: etcd and up to four kube-apiservers, with the faults they can suffer."""
 
 import platform
+import ssl
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -51,6 +52,16 @@ class Apiserver:
         addresses = ["10.96.0.1", self.ip] + (["127.0.0.1"] if localhost else [])
         self._pki.issue(self.host.name, "/CN=kube-apiserver",
                         [f"DNS:{name}" for name in names] + [f"IP:{ip}" for ip in addresses])
+
+    def serves_its_certificate(self) -> bool:
+        """Whether the running apiserver has loaded the one that was issued last."""
+        connection = self.client.connect()
+        try:
+            assert isinstance(connection.sock, ssl.SSLSocket)
+            return connection.sock.getpeercert(binary_form=True) == ssl.PEM_cert_to_DER_cert(
+                (self._pki.directory / f"{self.host.name}.crt").read_text())
+        finally:
+            connection.close()
 
     @property
     def running(self) -> bool:

@@ -40,7 +40,14 @@ bin_dir = "/var/lib/cni-bin"
 # The new /run hides the machine's systemd, which kubeadm would ask to restart kubelet. kubelet
 # insists on six machine-wide sysctls, so it is shown files that hold the values it wants; the real
 # ones, and the cgroups, are read-only.
-SANDBOX = """
+SYSCTLS = """
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    echo "${setting#*=}" >"/run/sysctl/${setting##*/}"
+    mount --bind "/run/sysctl/${setting##*/}" "/proc/sys/${setting%=*}"
+done
+"""
+SANDBOX = f"""
 for directory in /run /var/lib /var/log /usr/libexec; do mount -t tmpfs tmpfs $directory; done
 mkdir /run/etc /run/etc.work /run/sysctl
 mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc.work overlay /etc
@@ -52,11 +59,7 @@ rm -f /etc/resolv.conf
 echo nameserver 127.0.0.1 >/etc/resolv.conf
 mkdir /var/lib/kubelet
 mount --bind -o ro /proc/sys /proc/sys
-for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
-    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
-    echo "${setting#*=}" >"/run/sysctl/${setting##*/}"
-    mount --bind "/run/sysctl/${setting##*/}" "/proc/sys/${setting%=*}"
-done
+{SYSCTLS}
 for directory in $(findmnt -Rrno TARGET /sys/fs/cgroup); do
     mount -o remount,bind,ro "$directory"
 done

@@ -83,6 +83,11 @@ def test_installs_changes_nothing_twice_and_upgrades_under_load(fleet, bare, clu
     assert whoami("10.255.255.1:6443") in map(str, cluster.servers)
 
 
+def test_adopt_is_run_on_request_and_its_refusal_ends_the_run(fleet):
+    output, _ = fleet.run(succeeds=False, apilb_adopt=True)
+    assert re.search("fatal: .*has not joined a cluster", output)
+
+
 def test_bad_configuration_stops_at_the_first_host_every_time(fleet, bare, serve, tmp_path):
     (tmp_path / "second").mkdir()
     with booted(tmp_path / "second") as second:

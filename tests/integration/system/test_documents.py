@@ -75,7 +75,7 @@ def test_defaults_in_the_man_page_are_the_real_ones(usage):
 def test_every_command_and_flag_is_in_the_man_page(usage, effective):
     page = text_of("docs/apilb.8.in")
     assert set(re.findall(r"(?m)^\.It Cm (\w+)", page)) == commands_in(usage)
-    documented = set(re.findall(r"Fl -([a-z]+)", page))
+    documented = set(re.findall(r"Fl -([a-z][a-z-]*)", page))
     assert flags_in(usage) - set(effective("")) - {"key"} == documented - {"admin"}
 
 

@@ -24,3 +24,6 @@ apilb_config: {}
 # Set this to false while the control plane does not exist yet, or another balancer has the port.
 apilb_wait: true
 apilb_wait_timeout: 30s
+
+# Runs `apilb adopt` on each host, which restarts its kubelet once.
+apilb_adopt: false

@@ -25,3 +25,9 @@
   ansible.builtin.import_tasks: configure.yaml
   # A dry run on a new node has no unit to look at.
   when: not ansible_check_mode or apilb_installed.rc == 0
+
+- name: Put kubelet behind apilb
+  ansible.builtin.command: "{{ apilb_program }} adopt"
+  register: apilb_adopted
+  changed_when: "'Adopted:' in apilb_adopted.stdout"
+  when: apilb_adopt | bool

@@ -1,0 +1,306 @@
+/* apilb adopt: puts this node's kubelet behind apilb, or else leaves the node as it was. */
+#include "cli/adopt/adopt.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "files/static_pods.h"
+#include "os/socket.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Short enough that a node which is put back has not yet been marked as not ready. */
+#define DEFAULT_TIMEOUT (25 * SECOND)
+
+struct options {
+    struct flags flags; /* the configuration's */
+    bool dry_run, undo;
+    usec timeout;
+};
+
+/* A file as it was, and as it is to be. `after` has no data if it needs no change. */
+struct change {
+    const char *path;
+    struct buffer before, after;
+    bool existed, made;
+};
+
+struct plan {
+    struct node_view node;
+    struct change config, kubeconfig;
+    struct path backup;
+    bool restarted;
+};
+
+static bool is_rancher_agent(const struct config *config, const struct kubeconfig *kubeconfig)
+{
+    return strstr(config->kubeconfig, "/rancher/") ||
+           (!kubeconfig && (access("/var/lib/rancher/k3s/agent", F_OK) == 0 ||
+                            access("/var/lib/rancher/rke2/agent", F_OK) == 0));
+}
+
+static bool check_applies(struct node_view *node, struct error *error)
+{
+    const struct config *config = node->pools->config;
+    const struct upstream *upstream = node->pools->upstream;
+    const struct credentials *credentials = upstream->credentials;
+    const struct kubeconfig *kubeconfig = credentials->kubeconfig;
+    if (is_rancher_agent(config, kubeconfig))
+        return error_set(error, "a k3s or RKE2 agent keeps kubelet behind a balancer of its own; "
+                                "see guides/k3s-rke2.md");
+    if (credentials->fault == CREDENTIALS_ABSENT)
+        return error_set(error, "this node has not joined a cluster: %s",
+                         credentials->last_error.text);
+    if (!kubeconfig || !kubeconfig->has_server || !credentials_are_complete(credentials))
+        return error_set(error, "%s can't be used%s: %s", config->kubeconfig,
+                         geteuid() ? " (are you root?)" : "",
+                         credentials->last_error.text[0] ? credentials->last_error.text
+                                                         : "it needs a server, a CA and a user");
+    if (kubeconfig->has_proxy_url)
+        return error_set(error,
+                         "%s has `proxy-url`, to which kubelet would send 127.0.0.1: move it to "
+                         "apilb's `proxy` first",
+                         config->kubeconfig);
+    if (config->admin.family == AF_UNSPEC)
+        return error_set(error, "adopt needs the admin endpoint, which is off");
+
+    struct static_pods pods = {0};
+    const struct address *server = &kubeconfig->server.address;
+    if (config->manifest_dir)
+        static_pods_read(&pods, config->manifest_dir, NULL);
+    bool is_local =
+        !routes_host_is_own(upstream->routes, &kubeconfig->server) &&
+        socket_reaches(server, &(struct address){.family = server->family, .port = server->port});
+    if ((pods.count && is_local) || static_pods_find(&pods, &node->listener.address))
+        return error_set(error,
+                         "this is a control-plane node, and its own apiserver %s; see "
+                         "guides/control-plane-node.md",
+                         is_local ? "is kubelet's server, as it should be" : "has apilb's port");
+
+    struct host_text user = tls_identity_name(credentials->tls);
+    const char *name = text_after(user.text, "system:node:");
+    if (!name || !*name || name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789.-")])
+        return error_set(error,
+                         "%s has no node's client certificate, so the node's name is not known",
+                         config->kubeconfig);
+    node->lease_path =
+        path_join("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases", name);
+    return true;
+}
+
+/* Once the kubeconfig names apilb it gives no seed, so the configuration must have one. */
+static bool plan_seed(struct plan *plan, struct flags flags, struct error *error)
+{
+    const struct config *config = plan->node.pools->config;
+    struct change *change = &plan->config;
+    if (config->pools->seed_count || config->pools->server_file || !plan->kubeconfig.after.data)
+        return true;
+    change->path = config_path(flags);
+    enum file_result result = file_read(change->path, CONFIG_MAX_BYTES, &change->before, error);
+    if (result == FILE_FAILED)
+        return false;
+    change->existed = result == FILE_READ;
+    const char *text = change->existed ? change->before.data : "";
+    struct buffer seed = {0};
+    size_t at =
+        adopt_seed_text(text, &plan->node.pools->upstream->credentials->kubeconfig->server, &seed);
+    buffer_add(&change->after, text, at);
+    buffer_add(&change->after, seed.data, seed.length);
+    buffer_add(&change->after, text + at, change->before.length - at);
+    buffer_clear(&seed);
+    struct config *edited =
+        change->after.failed ? NULL : config_from_text(flags, &change->after, error);
+    bool good = edited && edited->pools->seed_count;
+    config_free(edited);
+    return good ||
+           error_set(error, "can't add a seed to %s: set `server` there yourself", change->path);
+}
+
+static bool plan_kubeconfig(struct plan *plan, struct error *error)
+{
+    const struct upstream *upstream = plan->node.pools->upstream;
+    const struct kubeconfig *kubeconfig = upstream->credentials->kubeconfig;
+    struct change *change = &plan->kubeconfig;
+    const char *name = plan->node.tls_name.text;
+    bool needs_name =
+        strcmp(name, request_client_name(upstream, plan->node.pools->config->pools).text) != 0;
+    bool is_own = routes_host_is_own(upstream->routes, &kubeconfig->server);
+    char url[sizeof(struct host_text) + 8];
+    *change = (struct change){.path = plan->node.pools->config->kubeconfig, .existed = true};
+    snprintf(url, sizeof url, "https://%s", host_format(&plan->node.listener).text);
+    if (is_own && !needs_name)
+        return true;
+    if (!is_own)
+        plan->backup = adopt_backup_path(change->path);
+    return file_read(change->path, CONFIG_MAX_BYTES, &change->before, error) == FILE_READ &&
+           adopt_edit_kubeconfig(change->path, &change->before, url, needs_name ? name : NULL,
+                                 &change->after, error);
+}
+
+static void describe(const struct plan *plan, const char *verb)
+{
+    const struct upstream *upstream = plan->node.pools->upstream;
+    const char *name = plan->node.tls_name.text;
+    if (plan->config.after.data)
+        adopt_say("%s add `server: %s` to %s.", verb,
+                  host_format(&upstream->credentials->kubeconfig->server).text, plan->config.path);
+    adopt_say("%s enable apilb.service, and start or reload it.", verb);
+    if (plan->backup.text[0])
+        adopt_say("%s copy %s to %s.", verb, plan->kubeconfig.path, plan->backup.text);
+    if (!plan->kubeconfig.after.data)
+        return;
+    adopt_say("%s set `server: https://%s` in %s.", verb, host_format(&plan->node.listener).text,
+              plan->kubeconfig.path);
+    if (strcmp(name, request_client_name(upstream, plan->node.pools->config->pools).text) != 0)
+        adopt_say("%s set `tls-server-name: %s` there, since the certificates need it.", verb,
+                  name);
+    adopt_say("%s restart kubelet. Its pods keep running.", verb);
+}
+
+static bool make(struct change *change, struct error *error)
+{
+    if (!change->after.data)
+        return true;
+    /* A write that fails may yet have replaced the file. */
+    change->made = true;
+    return file_rewrite(change->path, 0644, &change->after, error);
+}
+
+static bool revert(const struct change *change, struct error *error)
+{
+    struct buffer now = {0};
+    enum file_result result =
+        change->made ? file_read(change->path, CONFIG_MAX_BYTES, &now, error) : FILE_ABSENT;
+    bool same = result == FILE_ABSENT || (change->existed && buffer_equal(&now, &change->before));
+    buffer_clear(&now);
+    if (same)
+        return true;
+    if (change->existed)
+        return file_rewrite(change->path, 0644, &change->before, error);
+    return unlink(change->path) == 0 || error_set(error, "%s: %s", change->path, strerror(errno));
+}
+
+static bool carry_out(struct plan *plan, usec timeout, struct error *error)
+{
+    if (!make(&plan->config, error) || !adopt_systemctl("enable", "apilb.service", error) ||
+        !adopt_systemctl("reload-or-restart", "apilb.service", error) ||
+        !adopt_await_daemon(&plan->node, timeout, error))
+        return false;
+    adopt_say("apilb serves on %s.", host_format(&plan->node.listener).text);
+    /* An earlier run may have been killed before its restart. */
+    if (!plan->kubeconfig.after.data && adopt_kubelet_is_connected(&plan->node))
+        return true;
+    if ((plan->backup.text[0] &&
+         !file_rewrite(plan->backup.text, 0600, &plan->kubeconfig.before, error)) ||
+        !adopt_may_go_on(error) || !make(&plan->kubeconfig, error))
+        return false;
+    plan->restarted = true;
+    adopt_say("Restarting kubelet, and waiting until it renews its Lease.");
+    return adopt_systemctl("restart", "kubelet.service", error) &&
+           adopt_await_renewal(&plan->node, timeout, error);
+}
+
+/* The seed and the copy stay for as long as the kubeconfig may name apilb. */
+static bool put_back(const struct plan *plan, struct error *error)
+{
+    if (!revert(&plan->kubeconfig, error))
+        return false;
+    /* A kubelet that kept failing may have used up systemd's limit on starts. */
+    bool restart = plan->restarted && plan->kubeconfig.made;
+    if (restart)
+        adopt_systemctl("reset-failed", "kubelet.service", error);
+    if (restart && !adopt_systemctl("restart", "kubelet.service", error))
+        return false;
+    if (plan->backup.text[0])
+        unlink(plan->backup.text);
+    struct error ignored;
+    bool reverted = revert(&plan->config, error);
+    if (plan->config.made)
+        adopt_systemctl("try-reload-or-restart", "apilb.service", &ignored);
+    return reverted;
+}
+
+static enum exit_status follow_plan(struct plan *plan, const struct options *options)
+{
+    struct error error, again;
+    describe(plan, options->dry_run ? "Would" : "Will");
+    if (options->dry_run)
+        return EXIT_OK;
+    adopt_defer_signals();
+    if (!carry_out(plan, options->timeout, &error)) {
+        if (put_back(plan, &again))
+            return terminal_fail(EXIT_RUNTIME, "%s. The node is as it was.", error.text);
+        return terminal_fail(EXIT_RUNTIME, "%s. Putting the node back failed too: %s", error.text,
+                             again.text);
+    }
+    adopt_say(
+        plan->restarted
+            ? "Adopted: kubelet renews its Lease through apilb. To go back, run apilb adopt --undo."
+            : "kubelet goes through apilb already.");
+    adopt_report_bypasses(&plan->node);
+    return EXIT_OK;
+}
+
+static enum exit_status run(struct pool_table *pools, void *owner)
+{
+    const struct options *options = owner;
+    struct plan plan = {.node = {.pools = pools, .listener = client_address(pools->config)}};
+    struct error error;
+    if (options->undo)
+        return adopt_undo(options->flags, pools, options->dry_run);
+    bool good = check_applies(&plan.node, &error);
+    if (good) {
+        adopt_say("Finding the apiservers.");
+        observe_pools(pools, NULL);
+    }
+    good = good && adopt_check_servers(&plan.node, &error) && plan_kubeconfig(&plan, &error) &&
+           plan_seed(&plan, options->flags, &error);
+    enum exit_status status =
+        good ? follow_plan(&plan, options)
+             : terminal_fail(EXIT_RUNTIME, "%s. Nothing was changed.", error.text);
+    buffer_clear(&plan.config.before);
+    buffer_clear(&plan.config.after);
+    buffer_clear(&plan.kubeconfig.before);
+    buffer_clear(&plan.kubeconfig.after);
+    return status;
+}
+
+/* Moves the command's own flags out of options->flags. */
+static bool take_options(struct options *options, struct error *error)
+{
+    char **items = (char **)options->flags.items;
+    int kept = 0;
+    for (int i = 0; i < options->flags.count; i++) {
+        const char *timeout = text_after(items[i], "--timeout=");
+        if (strcmp(items[i], "--timeout") == 0)
+            timeout = ++i < options->flags.count ? items[i] : "";
+        if (timeout && !duration_parse(timeout, &options->timeout, error))
+            return error_wrap(error, "--timeout");
+        if (timeout)
+            continue;
+        if (strcmp(items[i], "--dry-run") == 0)
+            options->dry_run = true;
+        else if (strcmp(items[i], "--undo") == 0)
+            options->undo = true;
+        else
+            items[kept++] = items[i];
+    }
+    options->flags.count = kept;
+    return true;
+}
+
+enum exit_status command_adopt(struct flags flags)
+{
+    struct options options = {.flags = flags, .timeout = DEFAULT_TIMEOUT};
+    struct error error;
+    struct config *config =
+        take_options(&options, &error) ? settings_load(options.flags, NULL, &error) : NULL;
+    if (!config)
+        return terminal_fail(EXIT_USAGE, "%s", error.text);
+    int lock = file_lock_directory(config->kubeconfig);
+    enum exit_status status = observe_run(config, run, &options);
+    if (lock >= 0)
+        close(lock);
+    return status;
+}

@@ -1,0 +1,46 @@
+/* The steps of apilb adopt. Those that can fail return false with the cause. */
+#ifndef APILB_CLI_ADOPT_ADOPT_H
+#define APILB_CLI_ADOPT_ADOPT_H
+
+#include "cli/doctor/checks.h"
+#include "os/file.h"
+
+/* What adopt knows of the node. */
+struct node_view {
+    struct pool_table *pools;
+    struct host listener;      /* where kubelet is to dial */
+    struct host_text tls_name; /* that kubelet is to verify */
+    struct path lease_path;
+};
+
+/* progress.c */
+void adopt_say(const char *format, ...) PRINTF_LIKE(1, 2);
+/* From now on, SIGINT, SIGTERM and SIGHUP only make adopt_may_go_on() fail. */
+void adopt_defer_signals(void);
+bool adopt_may_go_on(struct error *error);
+bool adopt_systemctl(const char *verb, const char *unit, struct error *error);
+
+/* edit.c: `text` with another server, and `tls_name` added unless it is NULL. No other byte
+ * changes. */
+bool adopt_edit_kubeconfig(const char *path, const struct buffer *text, const char *url,
+                           const char *tls_name, struct buffer *out, struct error *error);
+/* The text that gives a configuration a seed. Returns the offset at which it belongs. */
+size_t adopt_seed_text(const char *config, const struct host *seed, struct buffer *out);
+
+/* verify.c */
+/* Sets `tls_name` to one with which every server that answers gives the node its Lease. */
+bool adopt_check_servers(struct node_view *node, struct error *error);
+/* Reads the Lease through apilb, as kubelet would. */
+bool adopt_await_daemon(const struct node_view *node, usec timeout, struct error *error);
+/* Until the Lease changes, and kubelet has a connection through apilb. */
+bool adopt_await_renewal(const struct node_view *node, usec timeout, struct error *error);
+bool adopt_kubelet_is_connected(const struct node_view *node);
+/* Names the programs that are connected straight to a server. */
+void adopt_report_bypasses(const struct node_view *node);
+
+/* undo.c */
+/* Where the kubeconfig is copied to. Empty if that is too long. */
+struct path adopt_backup_path(const char *kubeconfig);
+enum exit_status adopt_undo(struct flags flags, const struct pool_table *pools, bool dry_run);
+
+#endif

@@ -1,0 +1,106 @@
+/* apilb adopt --undo. It asks the cluster nothing, so that it works when that is down. */
+#include "cli/adopt/adopt.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+struct path adopt_backup_path(const char *kubeconfig)
+{
+    struct path path;
+    if (snprintf(path.text, sizeof path.text, "%s.before-apilb", kubeconfig) >=
+        (int)sizeof path.text)
+        path.text[0] = '\0';
+    return path;
+}
+
+/* The copy itself, unless the file has changed since, as by a new CA. Then only `server` goes back.
+ */
+static bool restored_text(const char *path, const struct kubeconfig *old, const struct buffer *copy,
+                          struct buffer *out, struct error *error)
+{
+    struct buffer text = {0}, adopted = {0};
+    struct kubeconfig *now = file_read(path, CONFIG_MAX_BYTES, &text, error) == FILE_READ
+                                 ? kubeconfig_new(path, text.data, text.length, error)
+                                 : NULL;
+    bool changed = now && now->server_url &&
+                   !(adopt_edit_kubeconfig(path, copy, now->server_url,
+                                           old->tls_server_name ? NULL : now->tls_server_name,
+                                           &adopted, error) &&
+                     buffer_equal(&adopted, &text));
+    if (changed)
+        adopt_say("%s has changed since it was adopted, so only its server is put back.", path);
+    bool good =
+        changed ? adopt_edit_kubeconfig(path, &text, old->server_url, NULL, out, error)
+                : buffer_add(out, copy->data, copy->length) || error_set(error, "out of memory");
+    kubeconfig_free(now);
+    buffer_clear(&text);
+    buffer_clear(&adopted);
+    return good;
+}
+
+/* Only if adopt's text is there as it wrote it. */
+static bool remove_seed(const char *path, const struct host *seed, bool dry_run,
+                        struct error *error)
+{
+    struct buffer text = {0}, lines = {0}, rest = {0};
+    struct error ignored;
+    if (file_read(path, CONFIG_MAX_BYTES, &text, &ignored) == FILE_READ)
+        adopt_seed_text(text.data, seed, &lines);
+    const char *at = lines.data ? strstr(text.data, lines.data) : NULL;
+    if (at) {
+        adopt_say("%s take `server` out of %s.", dry_run ? "Would" : "Will", path);
+        buffer_printf(&rest, "%.*s%s", (int)(at - text.data), text.data, at + lines.length);
+    }
+    bool good = !at || dry_run || file_rewrite(path, 0644, &rest, error);
+    if (at && !dry_run)
+        adopt_systemctl("try-reload-or-restart", "apilb.service", &ignored);
+    buffer_clear(&text);
+    buffer_clear(&lines);
+    buffer_clear(&rest);
+    return good;
+}
+
+enum exit_status adopt_undo(struct flags flags, const struct pool_table *pools, bool dry_run)
+{
+    const char *path = pools->config->kubeconfig;
+    const struct kubeconfig *now = pools->upstream->credentials->kubeconfig;
+    struct path backup = adopt_backup_path(path);
+    struct buffer copy = {0}, text = {0};
+    struct error error;
+    enum file_result result = file_read(backup.text, CONFIG_MAX_BYTES, &copy, &error);
+    if (result == FILE_ABSENT && now && routes_host_is_own(pools->upstream->routes, &now->server))
+        return terminal_fail(
+            EXIT_RUNTIME,
+            "there is no %s, so adopt did not move this kubelet: set `server` in %s yourself",
+            backup.text, path);
+    if (result == FILE_ABSENT) {
+        adopt_say("This node is not adopted, so there is nothing to undo.");
+        return EXIT_OK;
+    }
+
+    struct kubeconfig *old =
+        result == FILE_READ ? kubeconfig_new(backup.text, copy.data, copy.length, &error) : NULL;
+    bool good = old && (old->has_server || error_set(&error, "%s has no server", backup.text)) &&
+                restored_text(path, old, &copy, &text, &error);
+    if (good && !pools->config->proxy.enabled && !host_accepts(pools->upstream, &old->server))
+        adopt_say("Warning: %s does not answer, and kubelet will have no other server.",
+                  old->server_url);
+    if (good)
+        adopt_say("%s set `server: %s` in %s, and restart kubelet.", dry_run ? "Would" : "Will",
+                  old->server_url, path);
+    adopt_defer_signals();
+    good = good &&
+           (dry_run || (file_rewrite(path, 0600, &text, &error) &&
+                        adopt_systemctl("restart", "kubelet.service", &error))) &&
+           remove_seed(config_path(flags), &old->server, dry_run, &error);
+    if (good && !dry_run) {
+        unlink(backup.text);
+        adopt_say(
+            "kubelet no longer goes through apilb, which keeps running for any other client.");
+    }
+    kubeconfig_free(old);
+    buffer_clear(&copy);
+    buffer_clear(&text);
+    return good ? EXIT_OK : terminal_fail(EXIT_RUNTIME, "%s", error.text);
+}

@@ -1,0 +1,200 @@
+"""apilb adopt, with a script for systemctl. real/test_adopt.py has the real one, and kubelet."""
+
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from harness.cluster import NODE_LEASE, lease
+from harness.pki import Authority, encode, kubeconfig, replace_file
+from harness.wait import wait_for
+
+from .test_port_clash import write_manifest
+
+SYSTEMCTL = """#!/bin/sh
+shift 2
+echo "$*" >>{directory}/calls
+! grep -qsxF "$*" {directory}/fails || ! rm {directory}/fails
+"""
+
+BLOCK = """\
+# server: https://{server}
+clusters:
+- name: other
+  cluster:
+    server: https://{server}
+- cluster:
+    certificate-authority-data: {ca}
+    {name}server: https://{target}  # the server
+  name: main
+contexts:
+- {{name: main, context: {{cluster: main, user: node}}}}
+current-context: main
+users:
+- name: node
+  user: {user}
+"""
+
+
+class Node:
+    """A process named kubelet holds a connection to apilb, if asked to."""
+
+    def __init__(self, apilb, cluster, request):
+        self.apilb, self.request = apilb, request
+        self.directory = apilb.directory / "bin"
+        self.backup = apilb.kubeconfig.with_name("kubelet.conf.before-apilb")
+        script = SYSTEMCTL.format(directory=self.directory)
+        replace_file(self.directory / "systemctl", script).chmod(0o755)
+        replace_file(self.directory / "calls", "")
+        apilb.env["PATH"] = f"{self.directory}:/usr/bin:/bin"
+        self.servers = cluster.up(2)
+        apilb.kubeconfig.write_text(cluster.kubeconfig(server=f"https://{self.servers[0]}"))
+        apilb.kubeconfig.chmod(0o600)
+
+    def connect_kubelet(self):
+        program = shutil.copy("/bin/bash", self.directory / "kubelet")
+        process = subprocess.Popen([program, "-c", "exec 3<>/dev/tcp/127.0.0.1/6443; read -r"],
+                                   stdin=subprocess.PIPE)
+        self.request.addfinalizer(process.communicate)
+
+    def adopt(self, *flags):
+        return self.apilb.run("adopt", *self.apilb.own_files(), *flags)
+
+    def files(self):
+        return (self.apilb.kubeconfig.read_bytes(), self.apilb.config.read_bytes(),
+                self.backup.exists())
+
+    def calls(self):
+        return (self.directory / "calls").read_text().splitlines()
+
+    def assert_refused(self, cause):
+        before, result = self.files(), self.adopt()
+        assert result.returncode == 1 and cause in result.stderr, result.stderr
+        assert (self.files(), self.calls()) == (before, [])
+
+
+@pytest.fixture
+def node(apilb, cluster, request):
+    return Node(apilb, cluster, request)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("needs_name", [False, True])
+def test_only_the_server_and_its_name_change(node, apilb, cluster, needs_name, newline):
+    a, b = node.servers
+    if needs_name:
+        b.reissue(names=["kubernetes", b.host])
+
+    def text(target, name=""):
+        return BLOCK.format(server=a, ca=encode(cluster.ca.certificate), target=target, name=name,
+                            user=cluster.node.inline()).replace("\n", newline).encode()
+
+    apilb.kubeconfig.write_bytes(text(a))
+    apilb.start()
+    node.connect_kubelet()
+    before = node.files()
+    result = node.adopt()
+    assert result.returncode == 0, result.stderr
+    name = "tls-server-name: kubernetes\n    " if needs_name else ""
+    assert apilb.kubeconfig.read_bytes() == text("127.0.0.1:6443", name)
+    assert {path.stat().st_mode & 0o777 for path in (apilb.kubeconfig, node.backup)} == {0o600}
+    assert str(a) in apilb.check().stdout.split("listen")[0]
+
+    assert node.adopt("--undo", "--dry-run").returncode == 0 and node.backup.exists()
+    assert node.adopt("--undo").returncode == 0
+    assert node.files() == before and node.calls().count("restart kubelet.service") == 2
+
+
+def test_undo_keeps_credentials_that_have_changed_since(node, apilb, cluster):
+    a, b = node.servers
+    b.reissue(names=["kubernetes", b.host])
+    apilb.start()
+    node.connect_kubelet()
+    assert node.adopt().returncode == 0
+    assert "tls-server-name: kubernetes" in apilb.check().stdout
+    cluster.node = cluster.ca.issue("system:node:node1")
+    apilb.kubeconfig.write_text(cluster.kubeconfig())
+    assert "has changed since" in node.adopt("--undo").stdout
+    assert apilb.kubeconfig.read_text() == cluster.kubeconfig(server=f"https://{a}")
+
+
+@pytest.mark.parametrize("step, cause, restarts", [
+    ("reload-or-restart apilb.service", "systemctl reload-or-restart apilb.service failed", 0),
+    ("restart kubelet.service", "systemctl restart kubelet.service failed", 2),
+    ("lease", "did not renew its Lease within 2s", 2),
+    ("connection", "does not go through apilb", 2),
+    ("daemon", "does not serve on 127.0.0.1:6443", 0),
+])
+def test_failure_puts_everything_back(node, apilb, cluster, step, cause, restarts):
+    replace_file(node.directory / "fails", f"{step}\n")
+    if step == "lease":
+        stale = lease("node1")
+        cluster.routes[NODE_LEASE] = lambda request: request.reply(200, stale)
+    if step != "daemon":
+        apilb.start()
+        apilb.wait_state("ready", *node.servers)
+    before, result = node.files(), node.adopt("--timeout=2s")
+    assert result.returncode == 1 and cause in result.stderr and "as it was" in result.stderr
+    assert node.files() == before and node.calls().count("restart kubelet.service") == restarts
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_interruption_can_not_strand_the_node(node, apilb, number):
+    apilb.start()
+    before = node.files()
+    process = subprocess.Popen(apilb.command("adopt", *apilb.own_files(), "--timeout=5m"),
+                               env=apilb.env, stderr=subprocess.PIPE, text=True)
+    wait_for(lambda: "restart kubelet.service" in node.calls(), "the restart")
+    process.send_signal(number)
+    _, errors = process.communicate()
+    if number == signal.SIGKILL:
+        assert node.files() != before and node.adopt("--undo").returncode == 0
+    else:
+        assert process.returncode == 1 and "interrupted" in errors
+    assert node.files() == before and node.calls().count("restart kubelet.service") == 2
+
+
+def test_dry_run_needs_no_daemon_and_warns_of_a_server_that_is_down(node):
+    node.servers[1].kill()
+    before, result = node.files(), node.adopt("--dry-run")
+    assert result.returncode == 0 and f"{node.servers[1]} does not answer" in result.stdout
+    assert "Would set `server: https://127.0.0.1:6443`" in result.stdout
+    assert "tls-server-name" not in result.stdout
+    assert (node.files(), node.calls()) == (before, [])
+
+
+@pytest.mark.parametrize("fault", ["issuer", "expired", "forbidden"])
+def test_server_that_would_refuse_kubelet_stops_it(node, fault):
+    bad = node.servers[1]
+    if fault == "forbidden":
+        bad.rejects = 403
+    else:
+        bad.reissue(**({"days": -1} if fault == "expired" else {"issuer": Authority("other")}))
+    node.assert_refused(f"{bad} would not accept kubelet")
+
+
+def test_control_plane_node_is_refused(node, apilb):
+    write_manifest(apilb)
+    node.assert_refused("control-plane node")
+
+
+def test_k3s_agent_is_refused(node, apilb, tmp_path):
+    path = tmp_path / "rancher/k3s/agent/kubelet.kubeconfig"
+    apilb.configure(kubeconfig=replace_file(path, apilb.kubeconfig.read_text()))
+    node.assert_refused("k3s or RKE2")
+
+
+def test_kubeconfig_with_a_proxy_or_another_user_is_refused(node, apilb, cluster):
+    server = f"https://{node.servers[0]}"
+    apilb.kubeconfig.write_text(cluster.kubeconfig(server=server, proxy_url="http://192.0.2.9"))
+    node.assert_refused("proxy-url")
+    admin = cluster.ca.issue("admin").inline()
+    apilb.kubeconfig.write_text(kubeconfig(cluster.ca, admin, server=server))
+    node.assert_refused("no node's client certificate")
+
+
+def test_node_that_has_not_joined_is_refused(node, apilb):
+    apilb.kubeconfig.unlink()
+    result = node.adopt()
+    assert result.returncode == 1 and "has not joined" in result.stderr and node.calls() == []
