@@ -64,7 +64,7 @@ static bool play_named(struct setup setup, unsigned runs)
     return found;
 }
 
-static void play_chaos(unsigned first_seed, unsigned runs)
+static void play_chaos_set(unsigned first_seed, unsigned runs)
 {
     for (unsigned servers = 2; servers <= 6; servers++)
         play_named((struct setup){.name = "chaos",
@@ -77,13 +77,13 @@ static void play_chaos(unsigned first_seed, unsigned runs)
 static void play_quick_set(void)
 {
     play_named((struct setup){.name = "all", .seed = 1, .nodes = 200, .apiservers = 3}, 1);
-    play_chaos(0, 2);
+    play_chaos_set(0, 2);
 }
 
 /* Too slow to repeat in every build, or under the sanitizers. */
 static void play_long_set(void)
 {
-    play_chaos(2, 8);
+    play_chaos_set(2, 8);
     static const char *const large[] = {"freeze",    "failing-polls", "lost-etcd",
                                         "slow-etcd", "cold-return",   "rebalance"};
     for (size_t i = 0; i < COUNT(large); i++)

@@ -272,19 +272,17 @@ static bool take_options(struct options *options, struct error *error)
     char **items = (char **)options->flags.items;
     int kept = 0;
     for (int i = 0; i < options->flags.count; i++) {
-        const char *timeout = text_after(items[i], "--timeout=");
-        if (strcmp(items[i], "--timeout") == 0)
+        const char *word = items[i], *timeout = NULL;
+        if (strcmp(word, "--dry-run") == 0)
+            options->dry_run = true;
+        else if (strcmp(word, "--undo") == 0)
+            options->undo = true;
+        else if (strcmp(word, "--timeout") == 0)
             timeout = ++i < options->flags.count ? items[i] : "";
+        else if (!(timeout = text_after(word, "--timeout=")))
+            items[kept++] = (char *)word;
         if (timeout && !duration_parse(timeout, &options->timeout, error))
             return error_wrap(error, "--timeout");
-        if (timeout)
-            continue;
-        if (strcmp(items[i], "--dry-run") == 0)
-            options->dry_run = true;
-        else if (strcmp(items[i], "--undo") == 0)
-            options->undo = true;
-        else
-            items[kept++] = items[i];
     }
     options->flags.count = kept;
     return true;
