@@ -89,18 +89,31 @@ static bool check_applies(struct node_view *node, struct error *error)
     return true;
 }
 
+/* By the file alone, since the service does not get this command's flags. */
+static bool has_seed(const char *path, const struct buffer *text)
+{
+    struct error ignored;
+    struct config *config = config_new(
+        &(struct config_input){.path = path, .text = text->data, .length = text->length}, &ignored);
+    bool found =
+        config && !text->failed && (config->pools->seed_count || config->pools->server_file);
+    config_free(config);
+    return found;
+}
+
 /* Once the kubeconfig names apilb it gives no seed, so the configuration must have one. */
 static bool plan_seed(struct plan *plan, struct flags flags, struct error *error)
 {
-    const struct config *config = plan->node.pools->config;
     struct change *change = &plan->config;
-    if (config->pools->seed_count || config->pools->server_file || !plan->kubeconfig.after.data)
+    if (!plan->backup.text[0])
         return true;
     change->path = config_path(flags);
     enum file_result result = file_read(change->path, CONFIG_MAX_BYTES, &change->before, error);
     if (result == FILE_FAILED)
         return false;
     change->existed = result == FILE_READ;
+    if (has_seed(change->path, &change->before))
+        return true;
     const char *text = change->existed ? change->before.data : "";
     struct buffer seed = {0};
     size_t at =
@@ -109,11 +122,7 @@ static bool plan_seed(struct plan *plan, struct flags flags, struct error *error
     buffer_add(&change->after, seed.data, seed.length);
     buffer_add(&change->after, text + at, change->before.length - at);
     buffer_clear(&seed);
-    struct config *edited =
-        change->after.failed ? NULL : config_from_text(flags, &change->after, error);
-    bool good = edited && edited->pools->seed_count;
-    config_free(edited);
-    return good ||
+    return has_seed(change->path, &change->after) ||
            error_set(error, "can't add a seed to %s: set `server` there yourself", change->path);
 }
 

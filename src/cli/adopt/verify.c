@@ -172,6 +172,9 @@ void adopt_report_bypasses(const struct node_view *node)
     struct address_set servers = {0};
     const struct server *server;
     size_t count;
+    const struct host *old = &node->pools->upstream->credentials->kubeconfig->server;
+    if (!routes_host_is_own(node->pools->upstream->routes, old))
+        address_set_add(&servers, &old->address);
     POOL_FOREACH (server, TAILQ_FIRST(&node->pools->entries)->pool)
         address_set_add(&servers, &server->address);
     struct socket_owner *owners = owners_connected_to(servers.items, servers.count, &count);

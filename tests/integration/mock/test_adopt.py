@@ -164,6 +164,14 @@ def test_dry_run_needs_no_daemon_and_warns_of_a_server_that_is_down(node):
     assert (node.files(), node.calls()) == (before, [])
 
 
+def test_seed_is_added_unless_the_file_itself_has_one(node, apilb):
+    a, b = node.servers
+    assert f"Would add `server: {a}`" in node.adopt("--dry-run", f"--server={b}").stdout
+    apilb.configure(server=b)
+    result = node.adopt("--dry-run")
+    assert result.returncode == 0 and "Would add" not in result.stdout
+
+
 @pytest.mark.parametrize("fault", ["issuer", "expired", "forbidden"])
 def test_server_that_would_refuse_kubelet_stops_it(node, fault):
     bad = node.servers[1]
