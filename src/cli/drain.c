@@ -137,8 +137,12 @@ static bool take_out(const struct config *config UNUSED, const struct drain_file
     }
     if (listed && !save(file, &text, error))
         return false;
-    buffer_printf(out, "%s is %s drained.\n", drain_entry_format(server).text,
-                  listed ? "no longer" : "not");
+    for (size_t i = 0; i < file->count; i++)
+        if (host_overlaps(&file->entries[i], server))
+            buffer_printf(out, "%s is no longer drained.\n",
+                          drain_entry_format(&file->entries[i]).text);
+    if (!listed)
+        buffer_printf(out, "%s is not drained.\n", drain_entry_format(server).text);
     return true;
 }
 

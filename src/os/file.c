@@ -82,17 +82,26 @@ static int open_directory(const char *directory)
     return open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-static bool replace(const char *directory, const char *name, unsigned mode, const void *bytes,
-                    size_t length, struct error *error)
+/* Only root can give a file away, so failing to is no error. */
+static bool take_permissions(int fd, const struct stat *like)
+{
+    return (fchown(fd, like->st_uid, like->st_gid) == 0 || errno == EPERM) &&
+           fchmod(fd, like->st_mode & 0777) == 0;
+}
+
+/* `like` is NULL for a private file. */
+static bool replace(const char *directory, const char *name, const struct stat *like,
+                    const void *bytes, size_t length, struct error *error)
 {
     char temporary[256];
     snprintf(temporary, sizeof temporary, ".%s.new", name);
     int fd = -1, parent = open_directory(directory);
     if (parent >= 0) {
         unlinkat(parent, temporary, 0);
-        fd = openat(parent, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        fd = openat(parent, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     }
-    bool done = fd >= 0 && file_write_fd(fd, bytes, length) && fsync(fd) == 0 &&
+    bool done = fd >= 0 && (!like || take_permissions(fd, like)) &&
+                file_write_fd(fd, bytes, length) && fsync(fd) == 0 &&
                 renameat(parent, temporary, parent, name) == 0 && fsync(parent) == 0;
     if (!done)
         error_set(error, "%s/%s: %s", directory, name, strerror(errno));
@@ -109,7 +118,7 @@ static bool replace(const char *directory, const char *name, unsigned mode, cons
 bool file_replace(const char *directory, const char *name, const void *bytes, size_t length,
                   struct error *error)
 {
-    return replace(directory, name, 0600, bytes, length, error);
+    return replace(directory, name, NULL, bytes, length, error);
 }
 
 static struct path follow_links(const char *path)
@@ -127,8 +136,9 @@ bool file_rewrite(const char *path, unsigned new_mode, const struct buffer *cont
     struct stat status;
     if (content->failed)
         return error_set(error, "%s: out of memory", path);
-    return replace(dirname(directory.text), basename(name.text),
-                   stat(path, &status) == 0 ? status.st_mode & 0777 : new_mode, content->data,
+    if (stat(path, &status) != 0)
+        status = (struct stat){.st_mode = new_mode, .st_uid = (uid_t)-1, .st_gid = (gid_t)-1};
+    return replace(dirname(directory.text), basename(name.text), &status, content->data,
                    content->length, error);
 }
 

@@ -20,7 +20,7 @@ bool file_write_fd(int fd, const void *bytes, size_t length);
  * any point leaves the old content or the new. */
 bool file_replace(const char *directory, const char *name, const void *bytes, size_t length,
                   struct error *error);
-/* The same for a file that people keep: it follows links, and keeps the mode if there is one. */
+/* The same for a file that people keep: it follows links, and keeps any mode and owner. */
 bool file_rewrite(const char *path, unsigned new_mode, const struct buffer *content,
                   struct error *error);
 /* Waits until no other command holds the directory of `path`. Closing the result releases it. */

@@ -126,6 +126,11 @@ static bool plan_seed(struct plan *plan, struct flags flags, struct error *error
            error_set(error, "can't add a seed to %s: set `server` there yourself", change->path);
 }
 
+static bool has_copy(const struct plan *plan)
+{
+    return access(adopt_backup_path(plan->kubeconfig.path).text, F_OK) == 0;
+}
+
 static bool plan_kubeconfig(struct plan *plan, struct error *error)
 {
     const struct upstream *upstream = plan->node.pools->upstream;
@@ -140,7 +145,8 @@ static bool plan_kubeconfig(struct plan *plan, struct error *error)
     snprintf(url, sizeof url, "https://%s", host_format(&plan->node.listener).text);
     if (is_own && !needs_name)
         return true;
-    if (!is_own)
+    /* After a change of `listen`, the copy that is there still holds the real server. */
+    if (!is_own && !(has_copy(plan) && adopt_may_be_apilb(upstream, &kubeconfig->server)))
         plan->backup = adopt_backup_path(change->path);
     return file_read(change->path, CONFIG_MAX_BYTES, &change->before, error) == FILE_READ &&
            adopt_edit_kubeconfig(change->path, &change->before, url, needs_name ? name : NULL,
@@ -206,8 +212,7 @@ static bool carry_out(struct plan *plan, usec timeout, struct error *error)
         return false;
     plan->restarted = true;
     adopt_say("Restarting kubelet, and waiting until it renews its Lease.");
-    return adopt_systemctl("restart", "kubelet.service", error) &&
-           adopt_await_renewal(&plan->node, timeout, error);
+    return adopt_restart_kubelet(error) && adopt_await_renewal(&plan->node, timeout, error);
 }
 
 /* The seed and the copy stay for as long as the kubeconfig may name apilb. */
@@ -215,11 +220,7 @@ static bool put_back(const struct plan *plan, struct error *error)
 {
     if (!revert(&plan->kubeconfig, error))
         return false;
-    /* A kubelet that kept failing may have used up systemd's limit on starts. */
-    bool restart = plan->restarted && plan->kubeconfig.made;
-    if (restart)
-        adopt_systemctl("reset-failed", "kubelet.service", error);
-    if (restart && !adopt_systemctl("restart", "kubelet.service", error))
+    if (plan->kubeconfig.made && plan->restarted && !adopt_restart_kubelet(error))
         return false;
     if (plan->backup.text[0])
         unlink(plan->backup.text);
@@ -238,15 +239,19 @@ static enum exit_status follow_plan(struct plan *plan, const struct options *opt
         return EXIT_OK;
     adopt_defer_signals();
     if (!carry_out(plan, options->timeout, &error)) {
-        if (put_back(plan, &again))
-            return terminal_fail(EXIT_RUNTIME, "%s. The node is as it was.", error.text);
-        return terminal_fail(EXIT_RUNTIME, "%s. Putting the node back failed too: %s", error.text,
-                             again.text);
+        if (!put_back(plan, &again))
+            return terminal_fail(EXIT_RUNTIME, "%s. Putting the node back failed too: %s",
+                                 error.text, again.text);
+        return terminal_fail(
+            EXIT_RUNTIME, "%s. %s", error.text,
+            has_copy(plan)
+                ? "An earlier run pointed kubelet at apilb; apilb adopt --undo takes it back."
+                : "The node is as it was.");
     }
-    adopt_say(
-        plan->restarted
-            ? "Adopted: kubelet renews its Lease through apilb. To go back, run apilb adopt --undo."
-            : "kubelet goes through apilb already.");
+    adopt_say("%s%s",
+              plan->restarted ? "Adopted: kubelet renews its Lease through apilb."
+                              : "kubelet goes through apilb already.",
+              has_copy(plan) ? " To go back, run apilb adopt --undo." : "");
     adopt_report_bypasses(&plan->node);
     return EXIT_OK;
 }

@@ -19,6 +19,7 @@ void adopt_say(const char *format, ...) PRINTF_LIKE(1, 2);
 void adopt_defer_signals(void);
 bool adopt_may_go_on(struct error *error);
 bool adopt_systemctl(const char *verb, const char *unit, struct error *error);
+bool adopt_restart_kubelet(struct error *error);
 
 /* edit.c: `text` with another server, and `tls_name` added unless it is NULL. No other byte
  * changes. */
@@ -39,6 +40,8 @@ bool adopt_kubelet_is_connected(const struct node_view *node);
 void adopt_report_bypasses(const struct node_view *node);
 
 /* undo.c */
+/* It is a listener, or on loopback and so perhaps an earlier one. */
+bool adopt_may_be_apilb(const struct upstream *upstream, const struct host *server);
 /* Where the kubeconfig is copied to. Empty if that is too long. */
 struct path adopt_backup_path(const char *kubeconfig);
 enum exit_status adopt_undo(struct flags flags, const struct pool_table *pools, bool dry_run);

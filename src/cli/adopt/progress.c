@@ -62,3 +62,10 @@ bool adopt_systemctl(const char *verb, const char *unit, struct error *error)
     return status == 0 ||
            error_set(error, "systemctl %s %s failed; see journalctl -u %s", verb, unit, unit);
 }
+
+/* A kubelet that kept failing may have used up systemd's limit on starts. */
+bool adopt_restart_kubelet(struct error *error)
+{
+    adopt_systemctl("reset-failed", "kubelet.service", error);
+    return adopt_systemctl("restart", "kubelet.service", error);
+}

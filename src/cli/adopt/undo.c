@@ -14,6 +14,28 @@ struct path adopt_backup_path(const char *kubeconfig)
     return path;
 }
 
+bool adopt_may_be_apilb(const struct upstream *upstream, const struct host *server)
+{
+    return routes_host_is_own(upstream->routes, server) || address_is_loopback(&server->address);
+}
+
+/* A reset and a new join leave the copy behind. Its own server is allowed, so that an undo that was
+ * cut short can finish. */
+static bool check_copy_is_current(const struct pool_table *pools, const struct kubeconfig *old,
+                                  const char *backup, struct error *error)
+{
+    const struct credentials *credentials = pools->upstream->credentials;
+    const struct kubeconfig *now = credentials->kubeconfig;
+    if (!old->has_server)
+        return error_set(error, "%s has no server", backup);
+    if (now ? adopt_may_be_apilb(pools->upstream, &now->server) ||
+                  host_equal(&now->server, &old->server)
+            : credentials->fault != CREDENTIALS_ABSENT)
+        return true;
+    return error_set(error, "%s no longer names apilb, so %s is out of date: remove it",
+                     pools->config->kubeconfig, backup);
+}
+
 /* The copy itself, unless the file has changed since, as by a new CA. Then only `server` goes back.
  */
 static bool restored_text(const char *path, const struct kubeconfig *old, const struct buffer *copy,
@@ -81,7 +103,7 @@ enum exit_status adopt_undo(struct flags flags, const struct pool_table *pools, 
 
     struct kubeconfig *old =
         result == FILE_READ ? kubeconfig_new(backup.text, copy.data, copy.length, &error) : NULL;
-    bool good = old && (old->has_server || error_set(&error, "%s has no server", backup.text)) &&
+    bool good = old && check_copy_is_current(pools, old, backup.text, &error) &&
                 restored_text(path, old, &copy, &text, &error);
     if (good && !pools->config->proxy.enabled && !host_accepts(pools->upstream, &old->server))
         adopt_say("Warning: %s does not answer, and kubelet will have no other server.",
@@ -90,10 +112,10 @@ enum exit_status adopt_undo(struct flags flags, const struct pool_table *pools, 
         adopt_say("%s set `server: %s` in %s, and restart kubelet.", dry_run ? "Would" : "Will",
                   old->server_url, path);
     adopt_defer_signals();
-    good = good &&
-           (dry_run || (file_rewrite(path, 0600, &text, &error) &&
-                        adopt_systemctl("restart", "kubelet.service", &error))) &&
-           remove_seed(config_path(flags), &old->server, dry_run, &error);
+    good =
+        good &&
+        (dry_run || (file_rewrite(path, 0600, &text, &error) && adopt_restart_kubelet(&error))) &&
+        remove_seed(config_path(flags), &old->server, dry_run, &error);
     if (good && !dry_run) {
         unlink(backup.text);
         adopt_say(

@@ -149,10 +149,32 @@ def test_interruption_can_not_strand_the_node(node, apilb, number):
     process.send_signal(number)
     _, errors = process.communicate()
     if number == signal.SIGKILL:
+        again = node.adopt("--timeout=1s")
+        assert again.returncode == 1 and "--undo takes it back" in again.stderr
         assert node.files() != before and node.adopt("--undo").returncode == 0
     else:
         assert process.returncode == 1 and "interrupted" in errors
-    assert node.files() == before and node.calls().count("restart kubelet.service") == 2
+    restarts = 3 if number == signal.SIGKILL else 2
+    assert node.files() == before and node.calls().count("restart kubelet.service") == restarts
+
+
+def test_copy_outlives_a_change_of_listen(node, apilb):
+    apilb.start()
+    node.connect_kubelet()
+    before = apilb.kubeconfig.read_bytes()
+    assert node.adopt().returncode == 0
+    assert apilb.reload(listen="127.0.0.1:7443")
+    assert "does not go through apilb" in node.adopt("--timeout=2s").stderr
+    assert node.adopt("--undo").returncode == 0 and apilb.kubeconfig.read_bytes() == before
+
+
+@pytest.mark.parametrize("joined_again", [False, True])
+def test_undo_refuses_a_copy_from_before_a_reset(node, apilb, cluster, joined_again):
+    apilb.kubeconfig.rename(node.backup)
+    if joined_again:
+        apilb.kubeconfig.write_text(cluster.kubeconfig(server="https://192.0.2.99:6443"))
+    result = node.adopt("--undo")
+    assert result.returncode == 1 and "out of date" in result.stderr and node.calls() == []
 
 
 def test_dry_run_needs_no_daemon_and_warns_of_a_server_that_is_down(node):

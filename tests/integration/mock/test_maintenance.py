@@ -1,5 +1,6 @@
 """apilb drain and undrain, and the file that they edit."""
 
+import os
 import subprocess
 
 import pytest
@@ -103,18 +104,20 @@ def test_edits_keep_comments_entries_the_mode_and_a_link(apilb, drain_file, enco
     lines = ["# Ticket 7", "192.0.2.1  # disk", "192.0.2.2, [2001:db8::1]:443, 192.0.2.3:6443",
              "cp.test"]
     real.write_bytes(newline.join(lines).encode(encoding))
-    real.chmod(0o640)
+    real.chmod(0o664)
+    os.chown(real, 12, 34)
     drain_file.parent.mkdir()
     drain_file.symlink_to(real)
 
     assert "already" in run(apilb, "drain", "192.0.2.1:6443")
     run(apilb, "drain", "https://CP2.test:6443/")
     run(apilb, "undrain", "192.0.2.3")
-    run(apilb, "undrain", "cp.test.")
+    assert run(apilb, "undrain", "cp.test.:8132") == "cp.test is no longer drained.\n"
     assert "is not drained" in run(apilb, "undrain", "[2001:db8::1]:6443")
     assert real.read_text().splitlines() == [
         "# Ticket 7", "192.0.2.1  # disk", "192.0.2.2", "[2001:db8::1]:443", "cp2.test:6443"]
-    assert drain_file.is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    assert drain_file.is_symlink() and real.stat().st_mode & 0o777 == 0o664
+    assert (real.stat().st_uid, real.stat().st_gid) == (12, 34)
 
 
 def test_commands_side_by_side_lose_no_entry(apilb, drain_file):
