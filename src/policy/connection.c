@@ -5,6 +5,7 @@
 #define MIN_REQUEST_BYTES 56
 /* A client's Finished message is longer than this, and an alert is shorter. */
 #define MIN_FINISHED_BYTES 48
+#define CHANGE_CIPHER_SPEC_BYTES 6 /* which may come alone, before either */
 
 #define LOST_AFTER (4 * FLOW_AUDIT_INTERVAL)
 #define LOST_AFTER_RETRIES 2
@@ -49,6 +50,10 @@ void connection_sent(struct pool_connection *connection, size_t bytes, usec now)
     struct server *server = connection->server;
     connection->active_at = now;
     connection->handshake_left -= (uint8_t)MIN(bytes, connection->handshake_left);
+    /* After an alert, the client's next dial may be accepted before its close is read. */
+    if (connection->handshake_left &&
+        connection->handshake_left < MIN_FINISHED_BYTES - CHANGE_CIPHER_SPEC_BYTES)
+        server->health.client_failed_at = now;
     if (bytes >= MIN_REQUEST_BYTES && !connection->request_at)
         connection->request_at = now;
     connection->sent += bytes;

@@ -350,6 +350,20 @@ START_TEST(rebalance_waits_while_a_server_is_under_suspicion)
     ck_assert_uint_eq(run_with_redials(10 * SECOND), 1);
 }
 
+START_TEST(alert_in_a_handshake_steers_the_next_dial_before_its_close_is_seen)
+{
+    static const struct {
+        size_t bytes;
+        const char *next;
+    } flights[] = {{6, "A"}, {7, "B"}, {30, "B"}, {64, "A"}};
+    bare_list(SOURCE_SEED, "AB");
+    prefer("A");
+    bare_hold(1);
+    connection_in_handshake(bare.links);
+    connection_sent(bare.links, flights[_i].bytes, bare.now);
+    ck_assert_str_eq(bare_hold(1), flights[_i].next);
+}
+
 TCase *choice_tests(void)
 {
     TCase *tests = bare_case("choice");
@@ -377,5 +391,7 @@ TCase *choice_tests(void)
                         POLICY_STICKY + 1);
     tcase_add_test(tests, rebalance_picks_the_quiet_connection);
     tcase_add_test(tests, rebalance_waits_while_a_server_is_under_suspicion);
+    tcase_add_loop_test(tests, alert_in_a_handshake_steers_the_next_dial_before_its_close_is_seen,
+                        0, 4);
     return tests;
 }

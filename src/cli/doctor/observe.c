@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define OBSERVE_TIMEOUT (30 * SECOND)
+#define READ_TIMEOUT (20 * SECOND) /* a read must time out twice to give a verdict */
 
 /* The daemon may have learned servers from files that the doctor's user can't read. */
 static void add_learned(struct pool *pool, const json_t *status)
@@ -40,7 +41,8 @@ static bool is_observed(const struct sources *sources, const struct pool *apiser
         bool reading = health->probing.wanted_at[CHECK_READ] != NEVER ||
                        (health->probing.probe_pending && health->usable);
         if (server->sources && !silent &&
-            (!health->checks[CHECK_READY].answered_at || (reading && !waited)))
+            (!health->checks[CHECK_READY].answered_at ||
+             (reading && clock_now() - health->since < READ_TIMEOUT)))
             return false;
     }
     sources_report(sources, &report);

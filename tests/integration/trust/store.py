@@ -32,6 +32,8 @@ class Supervised(Apilb):
         self.configure(**keys)
         self._socket.sendto(b"CATCH-UP", "\0notify")
         assert self._caught_up.acquire(timeout=PATIENCE)
+        # In rising order, no move overwrites a descriptor that is yet to be moved.
+        self._stored.sort(key=lambda entry: entry[1])
         fds = [fd for _, fd in self._stored]
         moves = " ".join(f"{to}<&{fd}-" for to, fd in enumerate(fds, FIRST_PASSED))
         passed = {"LISTEN_FDS": str(len(fds)),
