@@ -16,8 +16,8 @@ void check_seeds(struct findings *findings, const struct sources *sources)
     static const char *const remedies[] = {
         [SEED_ERROR_FILE] =
             "list one server on each line of that file; apilb reads it again by itself",
-        [SEED_ERROR_NAME] = "mend the name, /etc/resolv.conf or /etc/hosts, or give an address; "
-                            "apilb uses no NSS module",
+        [SEED_ERROR_NAME] = ("mend the name, /etc/resolv.conf or /etc/hosts, or give an address; "
+                             "apilb uses no NSS module"),
         [SEED_ERROR_ADDRESS] = "list the apiservers' own addresses, and no more than the limit",
     };
     enum seed_error kind;
