@@ -305,6 +305,9 @@ def run(setup: Setup) -> Report:
         pending: dict[tuple[object, Proxy], list[Future[list[float]]]] = {}
         for trial, count in {row.trial: row.trials for row in rows}.items():
             for proxy in field * count:
+                # Trials that queued for a worker would start in a burst, and starve each other.
+                while sum(not each.done() for kind in pending.values() for each in kind) >= AT_ONCE:
+                    time.sleep(START_GAP)
                 pending.setdefault((trial, proxy), []).append(pool.submit(trial, proxy))
                 time.sleep(START_GAP)
         for row in rows:
