@@ -4,8 +4,9 @@
 #include "base/text.h"
 #include "policy/private.h"
 
-/* The least wait after a witness has passed: when /readyz states the fault, when both checks hang
- * or a read is refused, and when one check hangs and may yet be answered. */
+/* The least wait after a witness has passed: when both checks answer 5xx, when /readyz states the
+ * fault, when both checks hang or a read is refused, and when one hangs and may yet be answered. */
+#define CONFIRMED_WAIT (250 * MILLISECOND)
 #define STATED_WAIT SECOND
 #define FAILED_WAIT (2 * SECOND)
 #define SLOW_WAIT (4500 * MILLISECOND)
@@ -108,6 +109,15 @@ static usec witness_wait(const struct server *server, enum check check, usec sin
     return wait;
 }
 
+static usec least_wait(const struct closing *closing, const struct check_result *result)
+{
+    if (!check_failed(result))
+        return closing->passes_other ? SLOW_WAIT : FAILED_WAIT;
+    if (closing->fails_other && result->status >= 500)
+        return CONFIRMED_WAIT;
+    return closing->check == CHECK_READY && result->status ? STATED_WAIT : FAILED_WAIT;
+}
+
 /* The same for a failed check. The clock runs only while there is a witness; without one, a drain
  * pauses and any other wait starts again. */
 static usec check_left(struct server *server, usec now)
@@ -126,11 +136,7 @@ static usec check_left(struct server *server, usec now)
         return NEVER;
     if (closing->reason == CLOSE_DRAINED)
         return server->pool->rules->drain_timeout * closing->jitter / 1000 - closing->spent;
-    bool stated = closing->check == CHECK_READY && check_failed(result) && result->status;
-    return MAX(wait, stated                                           ? STATED_WAIT
-                     : closing->passes_other && !check_failed(result) ? SLOW_WAIT
-                                                                      : FAILED_WAIT) -
-           closing->spent;
+    return MAX(wait, least_wait(closing, result)) - closing->spent;
 }
 
 /* The witness's verdict may be old when the wait ends, so get it again. */
@@ -155,17 +161,23 @@ static bool recheck(struct server *server, usec left, struct pass *pass, struct 
     unsigned needed = server_may_be_shared(server)    ? RECHECKS_OF_SHARED
                       : closing->reason == CLOSE_DEAD ? RECHECKS_OF_SILENT
                                                       : RECHECKS_OF_FAILING;
-    /* While a check only hangs, first find out whether the server passes the other. */
+    /* When a check hangs or answers 5xx, the wait depends on the other check, so make that first.
+     */
+    const struct check_result *result = &server->health.checks[closing->check];
+    bool erred = check_failed(result) && result->status >= 500;
     bool try_other = closing->reason == CLOSE_FAILING && !closing->passes_other &&
                      server->pool->can_read && !server_is_unverified(server) &&
-                     !check_failed(&server->health.checks[closing->check]);
+                     (erred || !check_failed(result));
     enum check check = try_other == (closing->check == CHECK_READY) ? CHECK_READ : CHECK_READY;
     usec each = patience_recheck(server, check);
     if (closing->recheck_at && !pass_due(pass, closing->recheck_at + each))
         return false;
     if (closing->rechecks >= needed)
         return true;
-    if (pass_due(pass, pass->now + left - (needed - closing->rechecks) * each)) {
+    usec lead = (needed - closing->rechecks) * each;
+    if (try_other && erred && !closing->rechecks)
+        lead = MAX(lead, FAILED_WAIT);
+    if (pass_due(pass, pass->now + left - lead)) {
         if (!closing->rechecks++ && closing->reason != CLOSE_DEAD)
             probing_expedite(server, closing->check, pass->now);
         closing->recheck_at = pass->now;
@@ -174,11 +186,14 @@ static bool recheck(struct server *server, usec left, struct pass *pass, struct 
     return false;
 }
 
-void closing_other_check_passed(struct server *server, usec now)
+void closing_take_other_check(struct server *server, const struct answer *answer)
 {
-    server->closing.passes_other = true;
-    server->closing.rechecks = 0;
-    pool_wake(server->pool, now);
+    struct closing *closing = &server->closing;
+    closing->fails_other = answer->verdict == VERDICT_FAILING && answer->status >= 500;
+    if (answer->verdict != VERDICT_READY)
+        return;
+    closing->passes_other = true;
+    closing->rechecks = 0;
 }
 
 static void begin(struct server *server, enum close_reason reason, enum check check, usec now)

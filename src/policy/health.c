@@ -292,12 +292,12 @@ bool health_rechecked(struct server *server, enum check check, const struct answ
         server->closing.rechecks--;
     else if (answer->verdict != VERDICT_UNREACHABLE)
         server->closing.recheck_at = 0;
-    if (!take_answer(server, answer, asked_at, now) || answer->verdict != VERDICT_READY)
+    if (!take_answer(server, answer, asked_at, now))
         return false;
-    if (check != server->closing.check) {
-        closing_other_check_passed(server, now);
+    if (check != server->closing.check)
+        closing_take_other_check(server, answer);
+    if (check != server->closing.check || answer->verdict != VERDICT_READY)
         return false;
-    }
     probing->probe_pending = probing->ping_pending = probing->reconnect = false;
     probing->timeouts[check] = 0;
     server->health.silence = (struct silence){0};

@@ -3,9 +3,6 @@
 #include "base/text.h"
 #include "policy/private.h"
 
-/* How often an expired drain looks for a peer's fresh answer. */
-#define RETRY_CLOSE (100 * MILLISECOND)
-
 bool maintenance_lists(const struct server *server)
 {
     const struct pool *pool = server->pool;
@@ -74,7 +71,7 @@ bool maintenance_next(struct server *server, struct pass *pass, struct action *a
         probing_ask_others(server, CHECK_READY, pass->now);
     }
     if (!replacement_answered(pool, drain->expired_at, pass->now))
-        return pass_due(pass, pass->now + RETRY_CLOSE);
+        return false;
     closing_close_all(server, CLOSE_DRAINED, drain->began_at, pass->now, action);
     text_copy(server->eviction.cause, REASON_SIZE, "drain-file lists it");
     action->maintenance = true;

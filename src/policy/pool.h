@@ -165,7 +165,8 @@ struct closing {
     usec spent, resumed_at; /* a clock that runs while there is a witness */
     unsigned jitter;        /* of `drain-timeout`, in thousandths */
     usec asked_peers_at, expired_at;
-    bool passes_other; /* the check hangs, but the server has passed the other one */
+    bool passes_other; /* on a new connection, the server has passed the other check */
+    bool fails_other;  /* or has answered it with 5xx */
     unsigned rechecks; /* that have been sent */
     usec recheck_at;   /* when the latest was sent, until one is answered */
 };

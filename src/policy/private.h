@@ -137,7 +137,8 @@ bool closing_next(struct server *server, struct pass *pass, struct action *actio
 bool closing_may_witness(const struct server *witness, const struct server *server);
 /* Call for each answer to a check. */
 void closing_add_witness(struct server *witness, bool recovered, usec wait, usec now);
-void closing_other_check_passed(struct server *server, usec now);
+/* A recheck has made the check that closing is not waiting on. */
+void closing_take_other_check(struct server *server, const struct answer *answer);
 void closing_forget(const struct server *witness);
 /* Makes the action that closes all its connections, for a cause that began at `since`. */
 void closing_close_all(struct server *server, enum close_reason reason, usec since, usec now,

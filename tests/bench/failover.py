@@ -110,6 +110,10 @@ def _forbid(server: Apiserver) -> None:
     server.rejects = 403
 
 
+def _err(server: Apiserver) -> None:
+    server.failing, server.storage = {"informer-sync"}, 500
+
+
 def _newcomers(fault: str, proxy: Proxy) -> list[float]:
     """Each new client's wait for a ServerHello. They stay, or least-conn would never move on."""
     hello = client_hello()
@@ -268,10 +272,11 @@ def _rows(rounds: int) -> Iterator[Row]:
     for title, strike in ("forbids the node", _forbid), ("requests hang", Apiserver.hang_storage):
         yield Row(f"Ready, but {title}: served elsewhere", functools.partial(_served, strike),
                   many, times, "always 18 s", lambda ours, _: max(ours)[0] <= 18)
-    yield Row("Lost etcd: a waiting request is served elsewhere",
-              functools.partial(_served, Apiserver.lose_etcd), many, times,
-              "tuned HAProxy's, and always 6 s",
-              lambda ours, theirs: _median(ours) <= _median(theirs) and max(ours)[0] <= 6)
+    for title, strike in (("Lost etcd: a waiting request is", Apiserver.lose_etcd),
+                          ("Another check fails, and requests get 500:", _err)):
+        yield Row(f"{title} served elsewhere", functools.partial(_served, strike), rounds, times,
+                  "tuned HAProxy's, and always 6 s",
+                  lambda ours, theirs: _median(ours) <= _median(theirs) and max(ours)[0] <= 6)
     for upset in UPSETS:
         yield Row(f"Connections closed by {upset}", functools.partial(_closed, upset), few,
                   _share, "0", lambda ours, _: not any(any(trial) for trial in ours))

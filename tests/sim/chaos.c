@@ -1,5 +1,6 @@
 /* Random faults under random settings, for the referee to watch. Once they end, every client must
  * be served, and the fleet must fall quiet. */
+#include "policy/maintenance.h"
 #include "scenarios.h"
 
 #define FAULTS 40
@@ -52,6 +53,7 @@ static void hurt(struct apiserver *api)
     case 10:
         condition.forbids_all = one_in(2);
         condition.fails_check = !condition.forbids_all;
+        condition.requests = one_in(2) ? 500 : 0;
         break;
     case 11:
         condition.slow = world_draw(100 * MILLISECOND, SECOND);
@@ -63,6 +65,22 @@ static void hurt(struct apiserver *api)
         condition.untrusted = true;
     }
     api_set(api, condition);
+}
+
+/* Changes one server's line in every node's drain-file. */
+static void set_drained(struct apiserver *changed, bool drained)
+{
+    static struct host hosts[MAX_APISERVERS];
+    size_t count = 0;
+    world_trace(NULL, "server %u is %s", changed->index, drained ? "drained" : "not drained");
+    changed->drained_at = drained ? world.now : 0;
+    EACH_API (api)
+        if (api->drained_at)
+            hosts[count++] = (struct host){.address = api_address(api)};
+    EACH_NODE (node) {
+        maintenance_set(node->pool, hosts, count, world.now);
+        node_settle(node);
+    }
 }
 
 static void disturb_nodes(void)
@@ -90,6 +108,8 @@ void play_chaos(void)
         struct apiserver *api = &world.apis[world_draw(0, world.setup.apiservers - 1)];
         if (one_in(world.etcd_stalled ? 2 : 15))
             api_stall_etcd(!world.etcd_stalled);
+        else if (one_in(10))
+            set_drained(api, !api->drained_at);
         else if (one_in(2))
             hurt(api);
         else
@@ -103,8 +123,10 @@ void play_chaos(void)
     }
 
     api_stall_etcd(false);
-    EACH_API (api)
+    EACH_API (api) {
         heal(api);
+        set_drained(api, false);
+    }
     EACH_NODE (node)
         node_set_offline(node, false);
     fleet_set_rebalance(0);

@@ -20,7 +20,7 @@ static void close_links(struct node *node, const struct action *action)
     struct apiserver *api = node_api(action->server);
     world_trace(node, "closes on server %u: %s", api->index,
                 close_reason_name(action->close_reason));
-    referee_closing(node, api, action->close_reason);
+    referee_closing(node, api, action);
     struct client *client;
     LIST_FOREACH (client, &node->clients, entry) {
         if (action->connection ? action->connection != &client->link

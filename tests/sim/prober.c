@@ -19,6 +19,7 @@ static void done(struct channel *channel, struct answer *answer, enum failure_ki
         health_pinged(peer->server, answer, world.now);
         return;
     }
+    peer->record.errs[check] = answer->status >= 500;
     if (channel->kind == ACTION_PROBE ||
         (answer->verdict == VERDICT_READY && check == peer->server->closing.check))
         referee_answered(channel->flow.node, channel->flow.api, check, answer);

@@ -223,10 +223,26 @@ static void judge_eviction(struct node *node, const struct apiserver *api)
     node->evicted_at = world.now;
 }
 
-void referee_closing(struct node *node, const struct apiserver *api, enum close_reason close_reason)
+static void judge_maintenance(struct node *node, const struct apiserver *api)
+{
+    usec due_at = api->drained_at + world.rules.drain_timeout;
+    RULE(node, api->drained_at && world.now >= due_at, "maintenance waits for drain-timeout");
+    bool replaced = false;
+    EACH_API (other)
+        replaced |= !other->drained_at && record_of(node, other)->good &&
+                    record_of(node, other)->good_at >= due_at;
+    RULE(node, replaced, "maintenance ends on a fresh answer from a server that is not drained");
+}
+
+void referee_closing(struct node *node, const struct apiserver *api, const struct action *action)
 {
     const struct record *record = record_of(node, api);
-    switch (close_reason) {
+    bool errs_on_both = record->errs[CHECK_READY] && record->errs[CHECK_READ];
+    if (action->maintenance) {
+        judge_maintenance(node, api);
+        return;
+    }
+    switch (action->close_reason) {
     case CLOSE_DEAD:
         judge_eviction(node, api);
         break;
@@ -238,7 +254,7 @@ void referee_closing(struct node *node, const struct apiserver *api, enum close_
         RULE(node, record->new_connections >= RECHECKS, "a fault is confirmed on new connections");
         break;
     case CLOSE_FAILING:
-        RULE(node, has_better_peer(node, api, SECOND * 3 / 4),
+        RULE(node, has_better_peer(node, api, errs_on_both ? SECOND / 5 : SECOND * 3 / 4),
              "a failing server is left only for one that has kept passing the same check");
         RULE(node, record->new_connections >= RECHECKS, "a fault is confirmed on new connections");
         break;

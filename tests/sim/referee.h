@@ -15,8 +15,7 @@ void referee_answered(struct node *node, const struct apiserver *api, enum check
 void referee_woke(struct node *node);
 void referee_asking(struct node *node, const struct apiserver *api, const struct action *action);
 void referee_declared(struct node *node, const struct apiserver *api, enum state state);
-void referee_closing(struct node *node, const struct apiserver *api,
-                     enum close_reason close_reason);
+void referee_closing(struct node *node, const struct apiserver *api, const struct action *action);
 void referee_losing(const struct flow *flow);
 void referee_dialling(const struct client *client, const struct apiserver *api, size_t index);
 void referee_giving_up(const struct client *client);

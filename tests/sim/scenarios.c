@@ -107,6 +107,11 @@ static void failed_check(void)
     half_fail((struct condition){.fails_check = true}, 6 * SECOND);
 }
 
+static void failed_checks(void)
+{
+    half_fail((struct condition){.fails_check = true, .requests = 500}, 6 * SECOND);
+}
+
 static void forbidden(void)
 {
     half_fail((struct condition){.requests = 403}, 18 * SECOND);
@@ -413,6 +418,7 @@ const struct scenario scenarios[] = {
     {"half-partition", half_partition, "one server is cut off from half of the nodes"},
     {"lost-etcd", lost_etcd, "one server loses its etcd"},
     {"failed-check", failed_check, "one server's /readyz fails at once"},
+    {"failed-checks", failed_checks, "the same, and its requests get 500"},
     {"forbidden", forbidden, "one server is ready, but answers nodes with 403"},
     {"rejected", rejected, "the same with 401"},
     {"hung-requests", hung_requests, "the same with no answer"},

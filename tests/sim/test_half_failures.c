@@ -32,6 +32,35 @@ START_TEST(quiet_watch_leaves_a_failed_check_within_6_s)
     }
 }
 
+/* HAProxy, with `inter 1s fall 2`, takes 1 to 2 s. */
+START_TEST(server_that_fails_both_checks_is_left_in_under_1_5_s_on_average)
+{
+    usec total = 0;
+    for (int seed = 0; seed < 200; seed++) {
+        struct client *client = lab_settle(seed, quiet);
+        API_SET(lab_home(client), .fails_check = true, .requests = 500);
+        usec took = lab_await_close(client);
+        ASSERT_BETWEEN(took, 250 * MS, 2800 * MS);
+        total += took;
+    }
+    ASSERT_BETWEEN(total / 200, SECOND, 1400 * MS);
+}
+
+START_TEST(check_that_fails_briefly_closes_nothing_unless_reads_get_5xx)
+{
+    static const unsigned reads[] = {0, HANGS};
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    for (int i = 0; i < 40; i++) {
+        API_SET(home, .fails_check = true, .requests = reads[i % 2]);
+        world_run(700 * MS);
+        API_SET(home, .fails_check = false);
+        world_run(world_draw(5 * SECOND, 20 * SECOND));
+    }
+    ck_assert_uint_gt(world.tally.changes, 0);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
 START_TEST(ready_server_that_fails_requests_is_left_within_18_s)
 {
     static const unsigned statuses[] = {401, 403, 500, 504, HANGS};
@@ -184,6 +213,7 @@ TCase *half_failure_tests(void)
     const TTest *seeded[] = {
         request_to_a_server_without_etcd_is_served_elsewhere_in_3_s,
         two_failing_servers_of_three_are_left,
+        check_that_fails_briefly_closes_nothing_unless_reads_get_5xx,
         stuck_handlers_are_left_within_18_s_though_a_watch_ticks,
         one_dial_fails_on_a_certificate_without_the_clients_name,
         frozen_server_is_left_though_all_are_untrusted,
@@ -197,6 +227,7 @@ TCase *half_failure_tests(void)
     };
     TCase *tests = lab_case("half failures", seeded, COUNT(seeded));
     tcase_add_test(tests, quiet_watch_leaves_a_failed_check_within_6_s);
+    tcase_add_test(tests, server_that_fails_both_checks_is_left_in_under_1_5_s_on_average);
     tcase_add_test(tests, ready_server_that_fails_requests_is_left_within_18_s);
     return tests;
 }

@@ -104,6 +104,7 @@ struct apiserver {
     unsigned index;
     struct condition is;
     usec changed_at;
+    usec drained_at; /* by the operator, or 0 */
     unsigned life;
     LIST_HEAD(, flow) flows;
     struct event *jobs; /* a ring */
@@ -143,6 +144,7 @@ struct record {
     struct allowance probes;
     usec passed_at[CHECK_COUNT],
         first_passed_at[CHECK_COUNT][MAX_APISERVERS]; /* by others, since its own */
+    bool errs[CHECK_COUNT]; /* its latest answer, on any connection, was 5xx */
     usec heard_at;
     unsigned new_connections; /* since it last passed both checks */
 };

@@ -65,6 +65,14 @@ def test_server_that_lost_etcd_is_left(cluster, apilb, arrangement):
     assert failed_dials(cluster, timeout=5) <= 1
 
 
+def test_server_that_answers_both_checks_with_500_is_left(cluster, apilb):
+    kubelet, (bad,) = arrange(cluster, apilb, "one-of-three")
+    bad.failing, bad.storage = {"informer-sync"}, 500
+    wait_served(kubelet)
+    assert_blamed(apilb, bad, "readyz", "informer-sync")
+    assert closed(apilb, reason="failing") == 1
+
+
 @pytest.mark.parametrize("checks", ["informer-sync", "poststarthook/rbac/bootstrap-roles",
                                     "etcd shutdown"])
 def test_quiet_watch_leaves_a_failed_check_and_others_stay(cluster, apilb, checks):
