@@ -39,10 +39,10 @@ libapilb_a_SOURCES = \
 	src/cli/doctor/doctor.c \
 	src/cli/doctor/findings.c \
 	src/cli/doctor/node.c \
-	src/cli/doctor/observe.c \
 	src/cli/doctor/servers.c \
 	src/cli/drain.c \
 	src/cli/fetch.c src/cli/fetch.h \
+	src/cli/observe.c src/cli/observe.h \
 	src/cli/reload.c \
 	src/cli/status.c \
 	src/cli/table.c src/cli/table.h \
@@ -98,6 +98,9 @@ libapilb_a_SOURCES = \
 	src/net/resolver.c src/net/resolver.h \
 	src/net/search_list.c src/net/search_list.h \
 	src/net/tls.c src/net/tls.h \
+	src/net/tls_private.h \
+	src/net/tls_session.c \
+	src/net/tls_verify.c \
 	src/os/clock.c src/os/clock.h \
 	src/os/file.c src/os/file.h \
 	src/os/log.c src/os/log.h \

@@ -137,3 +137,11 @@ bool host_overlaps(const struct host *a, const struct host *b)
         address.port = b->address.port;
     return host_names_match(a->name, b->name) && address_equal(&address, &b->address);
 }
+
+size_t host_find(const struct host *hosts, size_t count, const struct host *host)
+{
+    size_t index = 0;
+    while (index < count && !host_equal(&hosts[index], host))
+        index++;
+    return index;
+}

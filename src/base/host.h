@@ -24,6 +24,8 @@ struct host_text host_format(const struct host *host);
 size_t host_name_length(const char *name, size_t length);
 bool host_names_match(const char *a, const char *b);
 bool host_equal(const struct host *a, const struct host *b);
+/* The index of the first equal one, or `count`. */
+size_t host_find(const struct host *hosts, size_t count, const struct host *host);
 /* As host_equal(), but port 0 on either side stands for any port. */
 bool host_overlaps(const struct host *a, const struct host *b);
 

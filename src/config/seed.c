@@ -20,9 +20,8 @@ bool seed_parse(const char *text, struct host *seed, struct error *error)
 
 bool seed_add(struct host **seeds, size_t *count, const struct host *seed, struct error *error)
 {
-    for (size_t i = 0; i < *count; i++)
-        if (host_equal(&(*seeds)[i], seed))
-            return true;
+    if (host_find(*seeds, *count, seed) < *count)
+        return true;
     struct host *grown = reallocarray(*seeds, *count + 1, sizeof *grown);
     if (!grown)
         return error_set(error, "out of memory");

@@ -21,7 +21,8 @@ void maintenance_set(struct pool *pool, const struct host *hosts, size_t count, 
     pool->drained = hosts;
     pool->drained_count = count;
     POOL_FOREACH (server, pool)
-        server->drained = maintenance_lists(server);
+        if (!(server->drained = maintenance_lists(server)))
+            server->maintenance = (struct maintenance){0};
     pool_wake(pool, now);
 }
 

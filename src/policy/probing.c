@@ -40,6 +40,15 @@ static bool is_asked_unverified(const struct server *server)
     return false;
 }
 
+static bool needs_witness(const struct pool *pool)
+{
+    const struct server *server;
+    POOL_FOREACH (server, pool)
+        if (server->closing.began_at)
+            return true;
+    return false;
+}
+
 static usec probe_interval(const struct server *server, unsigned usable_count)
 {
     const struct rules *rules = server->pool->rules;
@@ -55,7 +64,7 @@ static usec probe_interval(const struct server *server, unsigned usable_count)
     if (health->usable && needs_samples)
         return MIN(rules->probe_interval, rules->standby_interval);
     if (server->sources == SOURCE_BIT(SOURCE_FORMER) && has_other && !server->connection_count &&
-        health->probing.probe_at > server->keeps_rank_until)
+        health->probing.probe_at > server->keeps_rank_until && !needs_witness(server->pool))
         return rules->standby_interval * FORMER_SLOWDOWN;
     return rules->standby_interval;
 }

@@ -26,14 +26,6 @@ static void publish(void *owner)
     free(old);
 }
 
-static size_t find(const struct host *hosts, size_t count, const struct host *host)
-{
-    size_t index = 0;
-    while (index < count && !host_equal(&hosts[index], host))
-        index++;
-    return index;
-}
-
 static void free_entries(struct drained *drained)
 {
     for (size_t i = 0; i < drained->entry_count; i++)
@@ -53,7 +45,7 @@ static bool replace(struct drained *drained, struct host *entries, size_t count,
     }
     bool changed = count != drained->entry_count;
     for (size_t i = 0; i < drained->entry_count; i++) {
-        size_t index = find(entries, count, &drained->entries[i]);
+        size_t index = host_find(entries, count, &drained->entries[i]);
         if (index == count) {
             log_info("%s is no longer drained", drain_entry_format(&drained->entries[i]).text);
             continue;
@@ -65,7 +57,7 @@ static bool replace(struct drained *drained, struct host *entries, size_t count,
         if (entries[i].name[0] && !names[i])
             names[i] = name_new(drained->upstream->loop, drained->upstream->files, entries[i].name,
                                 (struct name_handlers){.changed = publish}, drained);
-        if (find(drained->entries, drained->entry_count, &entries[i]) < drained->entry_count)
+        if (host_find(drained->entries, drained->entry_count, &entries[i]) < drained->entry_count)
             continue;
         changed = true;
         log_info("%s is drained for maintenance", drain_entry_format(&entries[i]).text);

@@ -41,9 +41,15 @@ def serve(network: Network) -> Iterator[Callable[[Server], Server]]:
 
 
 @pytest.fixture
-def apilb(cluster: Cluster, tmp_path: Path) -> Iterator[Apilb]:
+def bare_apilb(tmp_path: Path) -> Apilb:
+    """A module may override this, to run `apilb` in another way."""
+    return Apilb(tmp_path)
+
+
+@pytest.fixture
+def apilb(cluster: Cluster, bare_apilb: Apilb) -> Iterator[Apilb]:
     """Not started yet. It has a node's kubeconfig for `cluster`, and short intervals."""
-    daemon = Apilb(tmp_path)
+    daemon = bare_apilb
     daemon.kubeconfig.write_text(cluster.kubeconfig())
     daemon.configure(**QUICK)
     yield daemon

@@ -23,7 +23,9 @@ static void done(struct channel *channel, struct answer *answer, enum failure_ki
 {
     (void)failure;
     if (answer->status == 200 && channel->question == MESSAGE_POLL) {
-        if (!node_peer(&channel->flow)->server->health.checks[CHECK_READ].failing_since)
+        /* A poll is evidence only while no probe is out, and no read has failed. */
+        const struct health *health = &node_peer(&channel->flow)->server->health;
+        if (!health->probing.probe_pending && !health->checks[CHECK_READ].failing_since)
             referee_answered(channel->flow.node, channel->flow.api, CHECK_READ, answer);
         health_polled(node_peer(&channel->flow)->server, answer->latency, world.now);
     }

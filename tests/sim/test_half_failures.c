@@ -87,6 +87,18 @@ START_TEST(two_failing_servers_of_three_are_left)
     ck_assert_ptr_eq(lab_home(client), good);
 }
 
+START_TEST(former_server_is_probed_when_a_witness_is_needed)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client), *former = lab_next(home);
+    API_SET(former, .phase = PHASE_UNREADY, .delisted = true);
+    API_SET(lab_next(former), .phase = PHASE_DOWN);
+    world_run(5 * MINUTE + world_draw(0, MINUTE));
+    API_SET(former, .delisted = true);
+    API_SET(home, .requests = HANGS);
+    ASSERT_BETWEEN(lab_await_close(client), 12 * SECOND, 30 * SECOND);
+}
+
 START_TEST(stuck_handlers_are_left_within_18_s_though_a_watch_ticks)
 {
     struct client *client = lab_settle(_i, (struct habits){.ticks = true});
@@ -214,6 +226,7 @@ TCase *half_failure_tests(void)
         request_to_a_server_without_etcd_is_served_elsewhere_in_3_s,
         two_failing_servers_of_three_are_left,
         check_that_fails_briefly_closes_nothing_unless_reads_get_5xx,
+        former_server_is_probed_when_a_witness_is_needed,
         stuck_handlers_are_left_within_18_s_though_a_watch_ticks,
         one_dial_fails_on_a_certificate_without_the_clients_name,
         frozen_server_is_left_though_all_are_untrusted,

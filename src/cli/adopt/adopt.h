@@ -2,7 +2,7 @@
 #ifndef APILB_CLI_ADOPT_ADOPT_H
 #define APILB_CLI_ADOPT_ADOPT_H
 
-#include "cli/doctor/checks.h"
+#include "cli/observe.h"
 #include "os/file.h"
 
 /* What adopt knows of the node. */

@@ -33,7 +33,7 @@ static struct lease_reply read_lease(const struct node_view *node, const struct 
         (struct tls_peer){.verify = true, .identify = true, .sni = name, .names = {name}};
     request.http.path = node->lease_path.text;
     request.http.body_limit = JSON_MAX_BYTES;
-    request.http.timeout = DOCTOR_TIMEOUT;
+    request.http.timeout = ANSWER_TIMEOUT;
     fetch_start(&fetch, upstream->loop, &request.http);
     fetch_await(&fetch, upstream->loop);
 
@@ -116,7 +116,7 @@ bool adopt_await_daemon(const struct node_view *node, usec timeout, struct error
     for (usec deadline = clock_now() + timeout; adopt_may_go_on(error); usleep(POLL_INTERVAL)) {
         struct buffer body = {0};
         int status =
-            fetch_admin(&node->pools->config->admin, "/readyz", DOCTOR_TIMEOUT, &body, error);
+            fetch_admin(&node->pools->config->admin, "/readyz", ANSWER_TIMEOUT, &body, error);
         if (status == 503 && body.data)
             error_set(error, "%s", text_trim(body.data));
         buffer_clear(&body);

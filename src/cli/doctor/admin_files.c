@@ -2,26 +2,8 @@
 #include "base/text.h"
 #include "cli/doctor/checks.h"
 #include "os/file.h"
-#include "upstream/name.h"
 
 #include <libgen.h>
-
-bool host_accepts(const struct upstream *upstream, const struct host *host)
-{
-    if (!host->name[0])
-        return address_accepts(&host->address);
-    struct name *name = name_new(upstream->loop, NULL, host->name, (struct name_handlers){0}, NULL);
-    bool accepts = false;
-    while (name && !name->dns.count && !name->last_error.text[0] && loop_run_once(upstream->loop))
-        continue;
-    for (size_t i = 0; name && i < name->dns.count && !accepts; i++) {
-        struct address address = name->dns.addresses[i];
-        address.port = host->address.port;
-        accepts = address_accepts(&address);
-    }
-    name_free(name);
-    return accepts;
-}
 
 static void check_file(struct findings *findings, const struct config *config,
                        const struct upstream *upstream, const char *path)

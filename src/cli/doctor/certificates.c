@@ -15,7 +15,7 @@ static void connect_as_kubelet(struct fetch *fetch, const struct sources *apiser
         (struct tls_peer){.verify = true, .sni = request.host.text, .names = {request.host.text}};
     request.http.path = "/livez?exclude=etcd";
     request.http.body_limit = JSON_MAX_BYTES;
-    request.http.timeout = DOCTOR_TIMEOUT;
+    request.http.timeout = ANSWER_TIMEOUT;
     fetch_start(fetch, apiservers->upstream->loop, &request.http);
 }
 

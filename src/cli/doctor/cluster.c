@@ -52,7 +52,7 @@ static void check_cluster_info(struct findings *findings, const struct sources *
                     SCHEME_ANONYMOUS);
     request.http.path = CLUSTER_INFO_PATH;
     request.http.body_limit = JSON_MAX_BYTES;
-    request.http.timeout = DOCTOR_TIMEOUT;
+    request.http.timeout = ANSWER_TIMEOUT;
     fetch_start(&fetch, apiservers->upstream->loop, &request.http);
     fetch_await(&fetch, apiservers->upstream->loop);
     struct http_reply reply = fetch.result.reply;

@@ -10,17 +10,6 @@
 #define DAY ((int64_t)24 * 60 * 60)
 #define EXPIRY_NOTICE (7 * DAY)
 
-static struct address dialled_form(const struct address *listener)
-{
-    return address_is_wildcard(listener) ? address_loopback(listener->family, listener->port)
-                                         : *listener;
-}
-
-struct host client_address(const struct config *config)
-{
-    return (struct host){.address = dialled_form(config->pools[0].listen)};
-}
-
 static json_t *check_daemon(struct findings *findings, const struct address *admin)
 {
     struct error error;
@@ -40,19 +29,6 @@ static json_t *check_daemon(struct findings *findings, const struct address *adm
         finding_remedy("mend that if it still stands, then systemctl reload apilb");
     }
     return status;
-}
-
-bool address_accepts(const struct address *address)
-{
-    struct fetch fetch;
-    struct loop *loop = loop_new();
-    fetch_start(
-        &fetch, loop,
-        &(struct http_request){.route.address = dialled_form(address), .timeout = 2 * SECOND});
-    fetch_await(&fetch, loop);
-    http_reply_clear(&fetch.result.reply);
-    loop_free(loop);
-    return fetch.result.failure.kind == FAILURE_NONE;
 }
 
 /* The errno with which the daemon failed to bind, or 0. */
@@ -190,9 +166,11 @@ json_t *check_node(struct findings *findings, const struct config *config,
          pool++) {
         for (const struct address *each = pool->listen; each < pool->listen + pool->listen_count;
              each++) {
-            int failure = daemon_is_down && address_accepts(each)
-                              ? EADDRINUSE
-                              : bind_failure(fetch_pool_status(status, pool->name), each);
+            int failure =
+                daemon_is_down &&
+                        host_accepts(upstream, &(struct host){.address = dialled_form(each)})
+                    ? EADDRINUSE
+                    : bind_failure(fetch_pool_status(status, pool->name), each);
             check_listener(findings, each, static_pods_find(&pods, each), failure);
         }
     }

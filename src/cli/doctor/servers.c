@@ -2,15 +2,6 @@
 
 #include <stdio.h>
 
-struct host_text server_description(const struct server *server)
-{
-    struct host_text text = server_label(server);
-    if (server->name[0] && server->address.family != AF_UNSPEC)
-        snprintf(text.text, sizeof text.text, "%s (%.200s)", address_format(&server->address).text,
-                 server->name);
-    return text;
-}
-
 void check_seeds(struct findings *findings, const struct sources *sources)
 {
     static const char *const remedies[] = {

@@ -9,7 +9,6 @@ import subprocess
 import pytest
 
 from harness.clients import Stream, wait_served_by, whoami
-from harness.daemon import QUICK
 from harness.disk import private_disks
 from harness.pki import kubeconfig, replace_file
 from harness.tools import Dns
@@ -27,16 +26,10 @@ def disks(network):
 
 
 @pytest.fixture
-def apilb(cluster, disks, tmp_path):
+def bare_apilb(disks, tmp_path):
     with contextlib.closing(Supervised(tmp_path)) as daemon:
         daemon.prefix = disks.prefix
-        daemon.kubeconfig.write_text(cluster.kubeconfig())
-        daemon.configure(**QUICK)
         yield daemon
-        try:
-            daemon.stop()
-        finally:
-            print(daemon.log)
 
 
 def assert_reported(apilb, path, operation):

@@ -1,14 +1,16 @@
-#include "cli/doctor/checks.h"
+#include "cli/observe.h"
 #include "os/clock.h"
 #include "os/log.h"
 #include "os/socket.h"
+#include "upstream/name.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define OBSERVE_TIMEOUT (30 * SECOND)
 #define READ_TIMEOUT (20 * SECOND) /* a read must time out twice to give a verdict */
 
-/* The daemon may have learned servers from files that the doctor's user can't read. */
+/* The daemon may have learned servers from files that the command's user can't read. */
 static void add_learned(struct pool *pool, const json_t *status)
 {
     size_t i, j;
@@ -29,14 +31,14 @@ static void add_learned(struct pool *pool, const json_t *status)
     }
 }
 
-/* A server that is silent for DOCTOR_TIMEOUT counts as having a verdict. */
+/* A server that is silent for ANSWER_TIMEOUT counts as having a verdict. */
 static bool is_observed(const struct sources *sources, const struct pool *apiservers)
 {
     struct pool_report report = {0};
     const struct server *server;
     POOL_FOREACH (server, sources->pool) {
         const struct health *health = &server->health;
-        bool waited = clock_now() - health->since >= DOCTOR_TIMEOUT;
+        bool waited = clock_now() - health->since >= ANSWER_TIMEOUT;
         bool silent = waited && (health->state == STATE_DEAD || !health->heard_at);
         bool reading = health->probing.wanted_at[CHECK_READ] != NEVER ||
                        (health->probing.probe_pending && health->usable);
@@ -112,4 +114,53 @@ enum exit_status observe_run(struct config *config,
     credentials_free(upstream.credentials);
     loop_free(upstream.loop);
     return status;
+}
+
+static bool address_accepts(const struct address *address)
+{
+    struct fetch fetch;
+    struct loop *loop = loop_new();
+    fetch_start(&fetch, loop,
+                &(struct http_request){.route.address = *address, .timeout = 2 * SECOND});
+    fetch_await(&fetch, loop);
+    http_reply_clear(&fetch.result.reply);
+    loop_free(loop);
+    return fetch.result.failure.kind == FAILURE_NONE;
+}
+
+bool host_accepts(const struct upstream *upstream, const struct host *host)
+{
+    if (!host->name[0])
+        return address_accepts(&host->address);
+    struct name *name = name_new(upstream->loop, NULL, host->name, (struct name_handlers){0}, NULL);
+    bool accepts = false;
+    while (name && !name->dns.count && !name->last_error.text[0] && loop_run_once(upstream->loop))
+        continue;
+    for (size_t i = 0; name && i < name->dns.count && !accepts; i++) {
+        struct address address = name->dns.addresses[i];
+        address.port = host->address.port;
+        accepts = address_accepts(&address);
+    }
+    name_free(name);
+    return accepts;
+}
+
+struct address dialled_form(const struct address *listener)
+{
+    return address_is_wildcard(listener) ? address_loopback(listener->family, listener->port)
+                                         : *listener;
+}
+
+struct host client_address(const struct config *config)
+{
+    return (struct host){.address = dialled_form(config->pools[0].listen)};
+}
+
+struct host_text server_description(const struct server *server)
+{
+    struct host_text text = server_label(server);
+    if (server->name[0] && server->address.family != AF_UNSPEC)
+        snprintf(text.text, sizeof text.text, "%s (%.200s)", address_format(&server->address).text,
+                 server->name);
+    return text;
 }
