@@ -140,9 +140,10 @@ static usec check_left(struct server *server, usec now)
 }
 
 /* The witness's verdict may be old when the wait ends, so get it again. */
-static bool witness_stands(struct server *server, usec now)
+static bool witness_stands(struct server *server, struct pass *pass)
 {
     struct closing *closing = &server->closing;
+    usec now = pass->now;
     if (closing->reason == CLOSE_DEAD)
         return server->health.dead && !health_is_suspect(server->health.silence.witness, now);
     if (!closing->expired_at) {
@@ -150,7 +151,8 @@ static bool witness_stands(struct server *server, usec now)
         probing_ask_others(server, closing->check, now);
     }
     usec wait = witness_wait(server, closing->check, closing->expired_at);
-    return closing->reason == CLOSE_FAILING ? wait <= closing->spent : wait != NEVER;
+    return wait != NEVER &&
+           (closing->reason != CLOSE_FAILING || pass_due(pass, now + wait - closing->spent));
 }
 
 /* Rechecks come as late as possible, so that a short fault costs no handshake. Each counts once it
@@ -208,14 +210,24 @@ static void begin(struct server *server, enum close_reason reason, enum check ch
     pool_wake(server->pool, now);
 }
 
+static bool any_refuses_reads(const struct pool *pool)
+{
+    const struct server *server;
+    POOL_FOREACH (server, pool) {
+        const struct check_result *read = &server->health.checks[CHECK_READ];
+        if (check_failed(read) && read->status)
+            return true;
+    }
+    return false;
+}
+
 /* Ask throughout the wait, so that a recovery is seen, and etcd being slow for all shows in the
  * witnesses. A standby is seldom read, so without a witness, look for one whose reads have
- * recovered. */
+ * recovered. That is left out while reads only hang, since each would cost a handshake. */
 static void keep_asking(struct server *server, usec left, struct pass *pass)
 {
     struct closing *closing = &server->closing;
-    const struct check_result *result = &server->health.checks[closing->check];
-    bool refused = closing->check == CHECK_READ && check_failed(result) && result->status;
+    bool refused = closing->check == CHECK_READ && any_refuses_reads(server->pool);
     usec gap = left == NEVER ? server->pool->rules->standby_interval : ASK_PEERS_GAP;
     if (left <= 0 || (left == NEVER && !refused))
         return;
@@ -269,7 +281,7 @@ bool closing_next(struct server *server, struct pass *pass, struct action *actio
         closing->rechecks = 0;
         return false;
     }
-    bool stands = pass_due(pass, now + left) && witness_stands(server, now);
+    bool stands = pass_due(pass, now + left) && witness_stands(server, pass);
     if (!recheck(server, left, pass, action) || !stands)
         return action->server;
     /* A hang becomes a verdict only now. Report that before what follows from it. */

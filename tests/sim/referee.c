@@ -254,7 +254,7 @@ void referee_closing(struct node *node, const struct apiserver *api, const struc
         RULE(node, record->new_connections >= RECHECKS, "a fault is confirmed on new connections");
         break;
     case CLOSE_FAILING:
-        RULE(node, has_better_peer(node, api, errs_on_both ? SECOND / 5 : SECOND * 3 / 4),
+        RULE(node, has_better_peer(node, api, errs_on_both ? 0 : SECOND * 3 / 4),
              "a failing server is left only for one that has kept passing the same check");
         RULE(node, record->new_connections >= RECHECKS, "a fault is confirmed on new connections");
         break;

@@ -99,6 +99,17 @@ START_TEST(former_server_is_probed_when_a_witness_is_needed)
     ASSERT_BETWEEN(lab_await_close(client), 12 * SECOND, 30 * SECOND);
 }
 
+START_TEST(standby_that_refused_a_read_is_asked_again_while_reads_hang)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    lab_set_all((struct condition){.requests = 403});
+    API_SET(home, .requests = HANGS);
+    world_run(20 * SECOND + world_draw(0, 40 * SECOND));
+    API_SET(lab_next(home), .requests = 0);
+    ASSERT_BETWEEN(lab_await_close(client), 2 * SECOND, 24 * SECOND);
+}
+
 START_TEST(stuck_handlers_are_left_within_18_s_though_a_watch_ticks)
 {
     struct client *client = lab_settle(_i, (struct habits){.ticks = true});
@@ -227,6 +238,7 @@ TCase *half_failure_tests(void)
         two_failing_servers_of_three_are_left,
         check_that_fails_briefly_closes_nothing_unless_reads_get_5xx,
         former_server_is_probed_when_a_witness_is_needed,
+        standby_that_refused_a_read_is_asked_again_while_reads_hang,
         stuck_handlers_are_left_within_18_s_though_a_watch_ticks,
         one_dial_fails_on_a_certificate_without_the_clients_name,
         frozen_server_is_left_though_all_are_untrusted,
