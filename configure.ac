@@ -64,7 +64,7 @@ for flag in -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prot
 done
 AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
 
-for flag in -fPIE -fstack-protector-strong -fstack-clash-protection -fcf-protection \
+for flag in -fPIE -fno-plt -fstack-protector-strong -fstack-clash-protection -fcf-protection \
     -mbranch-protection=standard; do
     APILB_TRY([HARDENING_CFLAGS], [$flag])
 done

@@ -369,8 +369,9 @@ static bool start(struct daemon *daemon)
     daemon->upstream.files = files_new(daemon->upstream.loop, daemon->flags, &handlers, daemon);
     if (!daemon->upstream.files || !create_parts(daemon))
         return false;
-    /* Each of these reads a file when it is first needed, which must not be while relaying. */
-    OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL);
+    /* Each of these reads a file when it is first needed, which must not be while relaying. Only
+     * libssl's error strings are ever shown, and libcrypto's would take 150 KiB. */
+    OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS, NULL);
     tzset();
     process_node_identity();
     /* A unit from before the helper forbids this. That is no reason to cut the node off. */

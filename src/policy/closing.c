@@ -195,7 +195,9 @@ void closing_take_other_check(struct server *server, const struct answer *answer
     if (answer->verdict != VERDICT_READY)
         return;
     closing->passes_other = true;
-    closing->rechecks = 0;
+    /* One apiserver that has answered with the fault is spared a further handshake. */
+    if (server_may_be_shared(server) || !check_failed(&server->health.checks[closing->check]))
+        closing->rechecks = 0;
 }
 
 static void begin(struct server *server, enum close_reason reason, enum check check, usec now)

@@ -49,6 +49,24 @@ def _resting(setup: Setup, field: dict[str, tuple[Proxy, int]]) -> Samples:
     return samples
 
 
+def _alone(rig: Rig, proxy: Proxy) -> Sample:
+    """Two apilbs at once would divide the PSS of their libraries, by their numbers of processes."""
+    with proxy.running(rig.site) as running, rig.client(_hold(1)) as client:
+        client.result()
+        time.sleep(WINDOW_SECONDS)
+        return {"pss": running.proportional_bytes() / MIB}
+
+
+def _against(setup: Setup, other: Proxy) -> list[str]:
+    with open_rig(setup) as rig:
+        samples = interleave({proxy.name: functools.partial(_alone, rig, proxy)
+                              for proxy in (setup.apilb, other)}, 3)
+    ours, theirs = samples.values()
+    growth = ratio(ours, theirs, "pss")
+    return [f"PSS at rest, alone (MiB); {growth} times the other apilb's",
+            number(median(ours, "pss")), "", "", "", verdict("1.1 times", growth.median <= 1.1)]
+
+
 def _held(rig: Rig, proxy: Proxy, connections: int) -> Sample:
     with proxy.running(rig.site) as running:
         rig.load(running, "churn -t 0.01")  # pages in the code
@@ -86,8 +104,6 @@ def footprint(setup: Setup) -> Report:
     at_rest = field | {"HAProxy": TUNED_HAPROXY}
     if setup.static:
         at_rest["static"] = setup.static
-    if setup.other:
-        at_rest["against"] = setup.other
     rest = _resting(setup, {name: (proxy, 3) for name, proxy in at_rest.items()})
     for name, title, limit in ("apilb", "", 8.5), ("static", ", static binary", 5.5):
         if name in rest:
@@ -95,9 +111,7 @@ def footprint(setup: Setup) -> Report:
                 median(rest[name], "mib") <= limit, name)
     add("PSS at rest (MiB)", rest, "pss")
     if setup.other:
-        growth = ratio(rest["apilb"], rest["against"], "pss").median
-        add(f"PSS at rest of the other apilb (MiB); ours is {growth:.2f} times that", rest, "pss",
-            "1.1 times", growth <= 1.1, "against")
+        table.rows.append(_against(setup, setup.other))
     add("CPU at rest (µs a second)", rest, "cpu", "0.1 × HAProxy",
         ratio(rest["apilb"], rest["HAProxy"], "cpu").median <= 0.1)
     add("Wake-ups a second at rest", rest, "wakeups")

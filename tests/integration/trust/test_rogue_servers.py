@@ -71,7 +71,8 @@ def test_endless_handshake_is_cut_off(cluster, apilb, serve, rogue):
     good, bad = cluster.add(), serve(Server("192.0.2.99", handler=handler))
     apilb.start(server=[good, bad], discovery="off")
     apilb.wait_state("unready", bad)
-    assert rogue.complaint in apilb.server(bad)["reason"]
+    reason = apilb.server(bad)["reason"]
+    assert rogue.complaint in reason and "unknown error" not in reason
     apilb.wait_state("ready", good)
 
 
