@@ -52,11 +52,14 @@ static bool check_applies(struct node_view *node, struct error *error)
     if (credentials->fault == CREDENTIALS_ABSENT)
         return error_set(error, "this node has not joined a cluster: %s",
                          credentials->last_error.text);
-    if (!kubeconfig || !kubeconfig->has_server || !credentials_are_complete(credentials))
-        return error_set(error, "%s can't be used%s: %s", config->kubeconfig,
+    if (kubeconfig && !kubeconfig->has_server)
+        return error_set(error, "%s needs a `server` of the form https://HOST:PORT, with no path",
+                         config->kubeconfig);
+    if (!kubeconfig || !credentials_are_complete(credentials))
+        return error_set(error, "kubelet's kubeconfig can't be used%s: %s",
                          geteuid() ? " (are you root?)" : "",
                          credentials->last_error.text[0] ? credentials->last_error.text
-                                                         : "it needs a server, a CA and a user");
+                                                         : "it needs a CA and a user");
     if (kubeconfig->has_proxy_url)
         return error_set(error,
                          "%s has `proxy-url`, to which kubelet would send 127.0.0.1: move it to "

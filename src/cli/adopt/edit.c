@@ -19,8 +19,14 @@ static const char *find_key(const char *line, const char *value)
     return key && key > line && strchr("\"'", key[-1]) ? key - 1 : key;
 }
 
+/* How the mapping that holds `server` separates its keys: by lines, or by commas as JSON does. */
+enum style {
+    STYLE_BLOCK,
+    STYLE_FLOW
+};
+
 static bool splice(const struct kubeconfig *old, const struct buffer *text, const char *url,
-                   const char *tls_name, struct buffer *out)
+                   const char *tls_name, enum style style, struct buffer *out)
 {
     const char *line = find_line(text->data, old->server_line), *end = strchrnul(line, '\n');
     const char *value = old->server_url ? memmem(line, (size_t)(end - line), old->server_url,
@@ -31,7 +37,7 @@ static bool splice(const struct kubeconfig *old, const struct buffer *text, cons
         return false;
     int indent = (int)strspn(line, " ");
     buffer_add(out, text->data, (size_t)(key - text->data));
-    if (tls_name && key == line + indent && !strchr("\"'", *key))
+    if (tls_name && style == STYLE_BLOCK && key == line + indent)
         buffer_printf(out, "tls-server-name: %s%s%*s", tls_name, end[-1] == '\r' ? "\r\n" : "\n",
                       indent, "");
     else if (tls_name)
@@ -40,25 +46,39 @@ static bool splice(const struct kubeconfig *old, const struct buffer *text, cons
     return buffer_printf(out, "%s%s", url, value + strlen(old->server_url));
 }
 
-/* The result is read back, so that a layout which the splice misjudges is refused. */
-bool adopt_edit_kubeconfig(const char *path, const struct buffer *text, const char *url,
-                           const char *tls_name, struct buffer *out, struct error *error)
+static bool reads_as(const char *path, const struct buffer *text, const char *url,
+                     const char *tls_name)
 {
-    struct kubeconfig *old = kubeconfig_new(path, text->data, text->length, error), *edited = NULL;
-    if (!old)
-        return false;
-    if (splice(old, text, url, tls_name, out))
-        edited = kubeconfig_new(path, out->data, out->length, error);
+    struct error ignored;
+    struct kubeconfig *edited = kubeconfig_new(path, text->data, text->length, &ignored);
     bool good =
         edited && edited->server_url && strcmp(edited->server_url, url) == 0 &&
         (!tls_name || (edited->tls_server_name && strcmp(edited->tls_server_name, tls_name) == 0));
+    kubeconfig_free(edited);
+    return good;
+}
+
+/* One line does not show the style, so each is tried, and the result is read back. */
+bool adopt_edit_kubeconfig(const char *path, const struct buffer *text, const char *url,
+                           const char *tls_name, struct buffer *out, struct error *error)
+{
+    static const enum style styles[] = {STYLE_BLOCK, STYLE_FLOW};
+    struct kubeconfig *old = kubeconfig_new(path, text->data, text->length, error);
+    if (!old)
+        return false;
+    bool good = false;
+    for (size_t i = 0; i < COUNT(styles) && !good; i++) {
+        buffer_clear(out);
+        good =
+            splice(old, text, url, tls_name, styles[i], out) && reads_as(path, out, url, tls_name);
+    }
     if (!good)
         error_set(error,
                   "%s:%u: can't change the server here: write it in UTF-8, as `server: URL` on a "
-                  "line of its own",
-                  path, old->server_line);
+                  "line of its own%s",
+                  path, old->server_line,
+                  tls_name ? ", and remove any empty `tls-server-name`" : "");
     kubeconfig_free(old);
-    kubeconfig_free(edited);
     return good;
 }
 

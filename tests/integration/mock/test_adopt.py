@@ -106,6 +106,35 @@ def test_only_the_server_and_its_name_change(node, apilb, cluster, needs_name, n
     assert node.files() == before and node.calls().count("restart kubelet.service") == 2
 
 
+@pytest.mark.parametrize("layout, added", [
+    ('\n    "server": "{url}"\n    "certificate-authority-data": "{ca}"',
+     "tls-server-name: kubernetes\n    "),
+    (' {{\n    server: "{url}",\n    certificate-authority-data: "{ca}",\n  }}',
+     '"tls-server-name": "kubernetes", '),
+    ('\n    server: {url}\n    certificate-authority-data: {ca}\n    tls-server-name: ""', None),
+], ids=["quoted-keys", "braces", "empty-name"])
+def test_name_is_added_in_the_style_of_the_file(node, apilb, cluster, layout, added):
+    a, b = node.servers
+    b.reissue(names=["kubernetes", b.host])
+
+    def text(server):
+        fields = layout.format(url=f"https://{server}", ca=encode(cluster.ca.certificate))
+        return (f"\ufeffclusters:\n- name: main\n  cluster:{fields}\n"
+                + BLOCK[BLOCK.index("contexts:"):].format(user=cluster.node.inline()))
+
+    apilb.kubeconfig.write_bytes(text(a).encode())
+    if not added:
+        node.assert_refused("remove any empty `tls-server-name`")
+        return
+    apilb.start()
+    node.connect_kubelet()
+    assert node.adopt().returncode == 0
+    adopted = apilb.kubeconfig.read_bytes().decode()
+    assert added in adopted and adopted.replace(added, "") == text("127.0.0.1:6443")
+    assert node.adopt("--undo").returncode == 0
+    assert apilb.kubeconfig.read_bytes() == text(a).encode()
+
+
 def test_undo_keeps_credentials_that_have_changed_since(node, apilb, cluster):
     a, b = node.servers
     b.reissue(names=["kubernetes", b.host])
@@ -215,8 +244,10 @@ def test_k3s_agent_is_refused(node, apilb, tmp_path):
     node.assert_refused("k3s or RKE2")
 
 
-def test_kubeconfig_with_a_proxy_or_another_user_is_refused(node, apilb, cluster):
+def test_kubeconfig_with_a_path_a_proxy_or_another_user_is_refused(node, apilb, cluster):
     server = f"https://{node.servers[0]}"
+    apilb.kubeconfig.write_text(cluster.kubeconfig(server=f"{server}/k8s/clusters/a"))
+    node.assert_refused("with no path")
     apilb.kubeconfig.write_text(cluster.kubeconfig(server=server, proxy_url="http://192.0.2.9"))
     node.assert_refused("proxy-url")
     admin = cluster.ca.issue("admin").inline()
