@@ -11,9 +11,18 @@ import yaml
 
 from harness.clients import Repeating, Stream, whoami
 from harness.server import Server
+from harness.wait import wait_for
 from release.files import directory, prepare_rpm, rebuilt, released
 from system.box import booted
 from system.service import CONFIG, ROOT
+
+KUBELET_CONF = "/etc/kubernetes/kubelet.conf"
+
+# Run by a shell that is named kubelet, it holds a connection to its kubeconfig's server.
+KUBELET = f"""
+server=$(grep -Po 'server"?: "?https://\\K[0-9.:]+' {KUBELET_CONF})
+while :; do exec 3<>"/dev/tcp/${{server/://}}"; read -r <&3; done
+"""
 
 
 class Fleet:
@@ -86,6 +95,29 @@ def test_installs_changes_nothing_twice_and_upgrades_under_load(fleet, bare, clu
 def test_adopt_is_run_on_request_and_its_refusal_ends_the_run(fleet):
     output, _ = fleet.run(succeeds=False, apilb_adopt=True)
     assert re.search("fatal: .*has not joined a cluster", output)
+
+
+def test_adopt_moves_kubelet_and_a_second_run_changes_nothing(fleet, bare, cluster):
+    box, old = bare.box, f"https://{cluster.servers[0]}"
+    joined = cluster.kubeconfig(server=old)
+    box.write(KUBELET_CONF, joined, 0o600)
+    box.write("/usr/local/lib/kubelet.sh", KUBELET)
+    box.run("cp", "/bin/bash", "/usr/local/sbin/kubelet")
+    box.add_unit("kubelet.service",
+                 "[Service]\nExecStart=/usr/local/sbin/kubelet /usr/local/lib/kubelet.sh\n")
+    box.run("systemctl", "start", "kubelet")
+
+    def state():
+        return (box.run("cat", KUBELET_CONF), box.run("cat", f"{KUBELET_CONF}.before-apilb"),
+                box.run("cat", CONFIG), box.show("kubelet", "MainPID"), bare.pid)
+
+    output, _ = fleet.run(apilb_adopt=True)
+    assert re.search(r"Put kubelet behind apilb.*\nchanged: \[first\]", output)
+    adopted = state()
+    assert adopted[:2] == (joined.replace(old, "https://127.0.0.1:6443"), joined)
+    wait_for(lambda: "kubelet" in box.run("ss", "-tnp", "dst", "127.0.0.1:6443"), "a connection")
+    assert fleet.run()[1] == {"first": 0}
+    assert state() == adopted
 
 
 def test_bad_configuration_stops_at_the_first_host_every_time(fleet, bare, serve, tmp_path):
