@@ -47,7 +47,9 @@ groups:
 
       # A server with one of these faults still runs, so it may look healthy to other monitoring.
       - alert: ApilbServerFailingClients
-        expr: apilb_server_fault{fault=~"readyz|requests|certificate"} == 1
+        expr: >-
+          apilb_server_fault{fault=~"readyz|requests|certificate"} == 1
+          unless on (instance, pool, server) apilb_server_drained == 1
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -166,8 +166,8 @@ static void retry_binding(void *owner)
             error_set(
                 &error,
                 "port %u is claimed by the kube-apiserver of %s, so apilb does not listen on %s; "
-                "give apilb another port with `listen`, or give the apiserver "
-                "--bind-address=NODE-IP",
+                "if clients there need failover, give apilb another port with `listen`, or give "
+                "the apiserver --bind-address=NODE-IP",
                 port->address.port, manifest, address_format(&port->address).text);
             close_port(port);
         } else if (!port->listener && (port->failure = open_port(port))) {

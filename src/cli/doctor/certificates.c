@@ -30,8 +30,12 @@ static void report_refusal(struct findings *findings, const struct sources *apis
     if (!sni && server->name[0])
         sni = server->name;
     if (!by_name && (!sni || (kubeconfig && kubeconfig->tls_server_name))) {
+        bool by_public_ca = failure->certificate == CERTIFICATE_ISSUER &&
+                            !tls_has_authorities(apiservers->upstream->credentials->tls);
         finding_add(findings, FINDING_FAULT, "kubelet would refuse %s through apilb: %s",
-                    label.text, failure->error.text);
+                    label.text,
+                    by_public_ca ? "its certificate is not from the CA in cluster-info"
+                                 : failure->error.text);
         finding_remedy(
             "%s",
             failure->certificate == CERTIFICATE_DATES
@@ -53,9 +57,9 @@ static void report_refusal(struct findings *findings, const struct sources *apis
     finding_add(findings, FINDING_FAULT, "kubelet would refuse %s through apilb: %s", label.text,
                 failure->error.text);
     finding_remedy(
-        "add %s to the apiserver's certificate (kubeadm: apiServer.certSANs, then remove "
-        "apiserver.crt and .key and run `kubeadm init phase certs apiserver`; k3s: --tls-san), "
-        "or set `tls-server-name: kubernetes` in kubelet's kubeconfig",
+        "set `tls-server-name: kubernetes` in kubelet's kubeconfig, as `apilb adopt` does; a join "
+        "needs %s in the certificate (kubeadm: apiServer.certSANs, and the guide "
+        "existing-cluster.md tells how to reissue it; k3s: --tls-san)",
         name.text);
 }
 

@@ -149,7 +149,7 @@ static void check_kubeconfig(struct findings *findings, const struct config *con
     } else {
         finding_add(findings, FINDING_FAULT, "%s bypasses apilb: its server is %s", path,
                     server.text);
-        finding_remedy("set `server: https://%s` there, and restart kubelet",
+        finding_remedy("run `apilb adopt`, which points kubelet at %s, and goes back if that fails",
                        host_format(&client).text);
     }
 }

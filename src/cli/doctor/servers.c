@@ -66,6 +66,10 @@ static void check_server(struct findings *findings, const struct config *config,
     } else if (server->sources == SOURCE_BIT(SOURCE_FORMER)) {
         finding_add(findings, FINDING_GOOD, "%s: %s has left the cluster's list, and is %s: %s",
                     pool, label.text, state_name(health->state), reason);
+    } else if (server->drained && pool_count_usable(server->pool)) {
+        finding_add(findings, FINDING_WARNING, "%s: %s is drained for maintenance, and is %s: %s",
+                    pool, label.text, state_name(health->state), reason);
+        finding_remedy("none is needed during the work; afterwards, run `apilb undrain`");
     } else if (health->fault == FAULT_REFUSED && is_usable_by_name(server->pool)) {
         finding_add(findings, FINDING_WARNING, "%s: %s is reached only by name: %s", pool,
                     label.text, reason);

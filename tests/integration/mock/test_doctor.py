@@ -55,6 +55,16 @@ def test_unreachable_servers_are_named(network, cluster, apilb):
                  f"^fault .*{b} is unreachable: no answer.* => .*discovery-cidr")
 
 
+def test_drained_server_that_is_down_is_no_fault_while_another_serves(cluster, apilb, tmp_path):
+    a, b = cluster.up(2)
+    drained = replace_file(tmp_path / "drained", f"{b.host}\n")
+    b.kill()
+    assert_finds(doctor(apilb, server=[a, b], drain_file=drained),
+                 f"^warning .*{b} is drained for maintenance.* => .*undrain")
+    a.kill()
+    assert_finds(doctor(apilb), *["^fault .* is unreachable"] * 2)
+
+
 def test_saved_servers_are_examined_when_the_seed_is_gone(cluster, apilb):
     a, b = cluster.up(2)
     apilb.start(server=a)
@@ -87,7 +97,8 @@ def test_expired_serving_certificate_is_not_blamed_on_the_ca(cluster, apilb):
 def test_certificate_without_the_loopback_address_is_found(cluster, apilb):
     a, b = cluster.add(), cluster.add(names=["kubernetes"])
     cluster.advertise(a, b)
-    assert_finds(doctor(apilb, server=a), f"refuse {b} .*not valid for 127.0.0.1 => .*certSANs")
+    assert_finds(doctor(apilb, server=a),
+                 f"refuse {b} .*not valid for 127.0.0.1 => .*adopt.*certSANs")
     apilb.kubeconfig.write_text(cluster.kubeconfig(tls_server_name="kubernetes"))
     assert doctor(apilb) == []
 
@@ -103,7 +114,8 @@ def test_sni_ingress_needs_the_name_in_kubelets_own_kubeconfig(cluster, apilb):
 def test_kubelet_that_names_one_server_bypasses_apilb(cluster, apilb):
     a, _ = cluster.up(2)
     apilb.kubeconfig.write_text(cluster.kubeconfig(server=f"https://{a}"))
-    assert_finds(doctor(apilb), f"^fault .*bypasses apilb: its server is {a} => .*127.0.0.1:6443")
+    assert_finds(doctor(apilb),
+                 f"^fault .*bypasses apilb: its server is {a} => run `apilb adopt`.*127.0.0.1:6443")
 
 
 def test_control_plane_kubelet_pinned_to_its_own_apiserver_is_no_bypass(cluster, apilb):
@@ -141,7 +153,7 @@ def test_another_clusters_server_is_not_taken_for_a_missing_name_before_the_join
     a.routes[CLUSTER_INFO] = lambda request: request.reply(200, {"data": data})
     apilb.kubeconfig.unlink()
     assert_finds(doctor(apilb, server=[a, b]), "^warning credentials",
-                 f"^fault kubelet would refuse {b} .* => if it belongs to another cluster")
+                 f"^fault kubelet would refuse {b} .*CA in cluster-info => .*another cluster")
 
 
 @pytest.mark.parametrize("host", ["192.0.2.99", "localhost"])

@@ -83,6 +83,12 @@ tests:
         values: 1x3 0 1x4
       - series: 'apilb_server_fault{instance="good",server="192.0.2.11:6443",fault="shutdown"}'
         values: 1x9
+      - series: 'apilb_server_drained{instance="bad",server="192.0.2.11:6443"}'
+        values: 0x9
+      - series: 'apilb_server_fault{instance="drained",server="192.0.2.11:6443",fault="readyz"}'
+        values: 1x9
+      - series: 'apilb_server_drained{instance="drained",server="192.0.2.11:6443"}'
+        values: 1x9
     alert_rule_test:
       - alertname: ApilbServerFailingClients
         eval_time: 8m

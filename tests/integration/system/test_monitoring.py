@@ -70,6 +70,9 @@ def test_every_query_of_the_dashboard_shows_the_fleet(cluster, tmp_path):
         panels = {panel["title"]: target["expr"]
                   for panel in DASHBOARD["panels"] for target in panel["targets"]}
         assert len(panels) == sum(len(panel["targets"]) for panel in DASHBOARD["panels"])
+        # Grafana's schema requires both.
+        assert all(set(panel["fieldConfig"]) == {"defaults", "overrides"}
+                   for panel in DASHBOARD["panels"])
         expected = {
             "Nodes": {"": 3},
             "Nodes that don't answer": {"": 0},
