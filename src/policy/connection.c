@@ -71,16 +71,16 @@ void connection_received(struct pool_connection *connection, size_t bytes, usec 
     health_heard(connection->server, now);
 }
 
-void connection_ended(struct pool_connection *connection, bool stalled, usec now)
+void connection_ended(struct pool_connection *connection, bool by_server, bool stalled, usec now)
 {
     struct server *server = connection->server;
     if (connection->ended)
         return;
     connection->ended = true;
-    choice_note_departure(server);
-    bool gave_up =
-        connection->request_at && now - connection->request_at >= patience_limit(server, now);
-    if (gave_up || stalled || connection->handshake_left)
+    choice_note_departure(server, now);
+    bool unserved = connection->request_at &&
+                    (by_server || now - connection->request_at >= patience_limit(server, now));
+    if (unserved || stalled || connection->handshake_left)
         server->health.client_failed_at = now;
     if (connection->handshake_left)
         probing_check_certificate(server, now);

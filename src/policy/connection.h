@@ -13,9 +13,9 @@ void connection_in_handshake(struct pool_connection *connection);
 /* Both take constant time. */
 void connection_sent(struct pool_connection *connection, size_t bytes, usec now);
 void connection_received(struct pool_connection *connection, size_t bytes, usec now);
-/* Either side has ended its stream, or reset it. `stalled`: the kernel is retransmitting on the
- * flow. */
-void connection_ended(struct pool_connection *connection, bool stalled, usec now);
+/* The client or the server has ended its stream, or reset it. `stalled`: the kernel is
+ * retransmitting on the flow. */
+void connection_ended(struct pool_connection *connection, bool by_server, bool stalled, usec now);
 
 #define FLOW_AUDIT_INTERVAL (4 * SECOND)
 

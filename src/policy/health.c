@@ -105,6 +105,22 @@ void health_probe_sent(struct server *server, usec now)
         pool_wake(server->pool, now);
 }
 
+/* Call before the answer is recorded. */
+static void sample_check(struct check_result *result, const struct answer *answer, usec now)
+{
+    usec lasted = result->failing_since ? now - result->failing_since : 0;
+    if (verdict_is_failure(answer->verdict))
+        patience_sample_failure(result, lasted, now);
+    if (answer->verdict != VERDICT_READY)
+        return;
+    if (check_failed(result) && result->verdict == VERDICT_FAILING)
+        patience_sample_failure(result, result->answered_at - result->failing_since, now);
+    else if (result->slowest_until && (!result->answered_at || result->verdict != VERDICT_READY))
+        patience_sample_failure(result, NEVER, now); /* it may have restarted, and be cold */
+    else /* `lasted` covers an earlier request that hung and was abandoned */
+        patience_sample_check(result, MAX(lasted, answer->latency) - answer->round_trip, now);
+}
+
 void health_record(struct server *server, enum check check, const struct answer *answer,
                    usec asked_at, usec now)
 {
@@ -115,10 +131,10 @@ void health_record(struct server *server, enum check check, const struct answer 
     if (failed && check == CHECK_READ && !result->failing_since)
         probing_ask_others(server, check, now);
     /* A read made before /readyz was refused no longer shows that the server works. */
-    if (check == CHECK_READY && answer->verdict == VERDICT_INCONCLUSIVE && check_passes(result))
+    if (check == CHECK_READY && answer->verdict == VERDICT_INCONCLUSIVE &&
+        result->verdict != VERDICT_INCONCLUSIVE)
         server->health.checks[CHECK_READ].answered_at = server->health.probing.read_at = 0;
-    bool recovered =
-        passed && result->slowest_at && (!result->answered_at || result->verdict != VERDICT_READY);
+    sample_check(result, answer, now);
     result->failing_since = !failed ? 0 : result->failing_since ? result->failing_since : asked_at;
     result->hangs = false;
     result->verdict = answer->verdict;
@@ -130,9 +146,6 @@ void health_record(struct server *server, enum check check, const struct answer 
         result->latencies[1] = result->latencies[0];
         result->latencies[0] = answer->latency;
     }
-    if (passed || failed)
-        patience_sample_check(
-            result, passed && !recovered ? answer->latency - answer->round_trip : NEVER, now);
     state_update(server->pool, now);
     pool_wake(server->pool, now);
 }

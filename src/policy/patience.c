@@ -10,9 +10,12 @@
 #define WITNESS_WAIT SECOND
 #define WITNESS_LATENCY_FACTOR 8
 #define NEW_CONNECTION_TRIPS 3 /* TCP, TLS and the request */
-/* How long a witness's failure counts against it, and a slow answer. */
-#define FAILURE_MEMORY (15 * SECOND)
+/* How long a slow answer counts against a witness. A failure counts for as long as it lasted,
+ * within limits: after an election the others are soon back, but not after an outage. The shortest
+ * is more than the 4 s in which a /readyz that was sent before etcd returned can still fail. */
 #define SLOWNESS_MEMORY (4 * SECOND)
+#define MIN_FAILURE_MEMORY (6 * SECOND)
+#define MAX_FAILURE_MEMORY (15 * SECOND)
 
 /* Of requests that overlap, only the first to be answered counts. So one pause gives one sample,
  * and a probe that waits for etcd gives none. */
@@ -84,17 +87,19 @@ usec patience_after_witness(const struct server *server)
     return MAX(MAX(WITNESS_WAIT, 2 * patience_grace(server)), server->health.silence.witness_wait);
 }
 
-static bool is_remembered(const struct check_result *result, usec now)
-{
-    return now < result->slowest_at + (result->slowest == NEVER ? FAILURE_MEMORY : SLOWNESS_MEMORY);
-}
-
 void patience_sample_check(struct check_result *result, usec latency, usec now)
 {
-    if (latency < result->slowest && is_remembered(result, now))
+    if (latency < result->slowest && now < result->slowest_until)
         return;
     result->slowest = latency;
-    result->slowest_at = now;
+    result->slowest_until = now + SLOWNESS_MEMORY;
+}
+
+void patience_sample_failure(struct check_result *result, usec lasted, usec now)
+{
+    result->slowest = NEVER;
+    result->slowest_until =
+        MAX(result->slowest_until, now + CLAMP(lasted, MIN_FAILURE_MEMORY, MAX_FAILURE_MEMORY));
 }
 
 /* Likewise, a witness that lately failed or was slow shares the fault, or has only just started. */
@@ -106,7 +111,7 @@ usec patience_after_check(const struct server *witness)
     for (enum check check = 0; check < CHECK_COUNT; check++)
         if (checks[check].hangs)
             slowest = NEVER;
-        else if (is_remembered(&checks[check], now))
+        else if (now < checks[check].slowest_until)
             slowest = MAX(slowest, checks[check].slowest);
     return MIN(slowest, most / WITNESS_LATENCY_FACTOR) * WITNESS_LATENCY_FACTOR;
 }

@@ -95,10 +95,10 @@ struct check_result {
     enum verdict verdict; /* the latest, if answered_at is set */
     int status;
     usec answered_at;
-    usec failing_since;       /* when the first request that failed or hangs was sent */
-    bool hangs;               /* a request has no answer, though the server is alive */
-    usec latencies[2];        /* of the last two passes, the latest first */
-    usec slowest, slowest_at; /* among recent requests; NEVER for one that failed */
+    usec failing_since;          /* when the first request that failed or hangs was sent */
+    bool hangs;                  /* a request has no answer, though the server is alive */
+    usec latencies[2];           /* of the last two passes, the latest first */
+    usec slowest, slowest_until; /* among recent requests; NEVER for one that failed */
     char reason[REASON_SIZE];
 };
 
@@ -214,6 +214,8 @@ struct server {
     uint64_t turn;             /* when it was last chosen */
     usec dropped_at;           /* when a short-lived connection to it last ended */
     uint64_t left_turn;        /* the pool's turn when a connection to it last ended */
+    usec left_at;              /* and the time */
+    bool left_again;           /* that was soon after a departure in an earlier turn */
     uint64_t avoid_until_turn; /* see choice_note_departure() */
     TAILQ_HEAD(, pool_connection) connections; /* oldest first */
     unsigned connection_count, attempt_count;

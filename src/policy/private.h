@@ -117,6 +117,8 @@ void probing_skip_pause(struct server *server, usec pause, usec now);
 /* patience.c */
 void patience_sample(struct server *server, usec latency, usec now);
 void patience_sample_check(struct check_result *result, usec latency, usec now);
+/* The check has failed, or has just recovered. `lasted` is NEVER if that is not known. */
+void patience_sample_failure(struct check_result *result, usec lasted, usec now);
 void patience_expect_surge(struct pool *pool, usec now);
 void patience_note_eviction(struct pool *pool, usec now);
 /* How long an answer may take before we ping, and before the server is dead. */
@@ -155,7 +157,7 @@ void choice_classify(struct server *server);
 void choice_measure(struct server *server, usec sample);
 void choice_find_near(struct pool *pool);
 void choice_update_sticky(struct server *server, usec now);
-void choice_note_departure(struct server *server);
+void choice_note_departure(struct server *server, usec now);
 /* Negative if `a` is better than `b` before `policy` applies, and zero if they are equal. */
 int choice_compare_rank(const struct server *a, const struct server *b, usec now);
 

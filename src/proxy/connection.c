@@ -29,12 +29,12 @@ static void log_lost(const struct server *server, unsigned count)
 }
 
 /* A short connection can't have stalled, which spares it the system call. */
-static void note_end(struct connection *connection)
+static void note_end(struct connection *connection, enum side side)
 {
     usec now = clock_now();
     bool stalled = !connection->pooled.ended && now - connection->pooled.opened_at >= SECOND &&
                    socket_delivery(connection->relay.channels[SIDE_SERVER]->fd).retries > 1;
-    connection_ended(&connection->pooled, stalled, now);
+    connection_ended(&connection->pooled, side == SIDE_SERVER, stalled, now);
 }
 
 static void on_traffic(struct relay *relay, enum side from, size_t bytes)
@@ -45,7 +45,7 @@ static void on_traffic(struct relay *relay, enum side from, size_t bytes)
         timer_expedite(&connection->set->audit_timer, clock_now() + FLOW_AUDIT_INTERVAL);
     }
     if (!bytes)
-        note_end(connection);
+        note_end(connection, from);
     else
         (from == SIDE_CLIENT ? connection_sent : connection_received)(&connection->pooled, bytes,
                                                                       clock_now());
@@ -63,7 +63,8 @@ static void on_ended(struct relay *relay, enum side side, int cause)
         log_debug("%s: a connection to %s ended at the %s: %s", server->pool->name,
                   server_label(server).text, side == SIDE_SERVER ? "server" : "client",
                   strerror(cause));
-        connection_ended(&connection->pooled, connection->pooled.stalled_at, clock_now());
+        connection_ended(&connection->pooled, side == SIDE_SERVER, connection->pooled.stalled_at,
+                         clock_now());
     }
     connection_free(connection);
 }

@@ -95,7 +95,7 @@ static struct pool_connection *connect_one(void)
 
 static void leave(struct pool_connection *link)
 {
-    connection_ended(link, false, bare.now);
+    connection_ended(link, false, false, bare.now);
     pool_detach(link, bare.now);
 }
 

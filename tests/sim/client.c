@@ -44,7 +44,7 @@ void client_send(struct client *client, enum message message)
 
 static void leave(struct client *client)
 {
-    connection_ended(&client->link, client->flow->retries > 1, world.now);
+    connection_ended(&client->link, false, client->flow->retries > 1, world.now);
     client_close(client);
 }
 

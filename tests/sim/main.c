@@ -84,6 +84,8 @@ static void play_quick_set(void)
 static void play_long_set(void)
 {
     play_chaos_set(2, 8);
+    /* Few elections end just as a witness's read times out. */
+    play_named((struct setup){.name = "election", .seed = 1, .nodes = 500, .apiservers = 3}, 8);
     static const char *const large[] = {"freeze",    "failing-polls", "lost-etcd",
                                         "slow-etcd", "cold-return",   "rebalance"};
     for (size_t i = 0; i < COUNT(large); i++)

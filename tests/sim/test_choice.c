@@ -47,6 +47,43 @@ START_TEST(least_conn_gives_the_others_a_turn_before_a_server_that_a_client_left
     ck_assert_str_eq(bare_hold(3), "BCA");
 }
 
+static void leave(char letter, bool by_server)
+{
+    for (struct pool_connection *link = bare.links; link < bare.links + COUNT(bare.links); link++) {
+        if (!link->server || bare_letter(link->server) != letter)
+            continue;
+        connection_ended(link, by_server, false, bare.now);
+        pool_detach(link, bare.now);
+    }
+}
+
+START_TEST(least_conn_refills_a_server_once_when_its_clients_leave_together)
+{
+    bare_list(SOURCE_CLUSTER, "ABC");
+    bare_hold(12);
+    leave('B', false);
+    ck_assert_str_eq(bare_hold(4), "BBBB");
+    leave('B', false);
+    ck_assert_str_eq(bare_hold(4), "ACAC");
+    bare_run(2 * MINUTE);
+    leave('A', false);
+    ck_assert_ptr_null(strchr(bare_hold(4), 'C'));
+}
+
+START_TEST(server_that_hangs_up_on_a_request_diverts_a_sticky_node_for_a_minute)
+{
+    bare.rules.policy = POLICY_STICKY;
+    bare_list(SOURCE_CLUSTER, "ABC");
+    bare_hold(1);
+    leave('A', true);
+    ck_assert_str_eq(bare_hold(1), "A");
+    connection_sent(TAILQ_FIRST(&bare_server('A')->connections), 100, bare.now);
+    leave('A', true);
+    ck_assert_str_eq(bare_visit(1), "B");
+    bare_run(MINUTE);
+    ck_assert_str_eq(bare_visit(1), "A");
+}
+
 START_TEST(round_robin_takes_turns_whatever_is_held)
 {
     bare.rules.policy = POLICY_ROUND_ROBIN;
@@ -370,6 +407,8 @@ TCase *choice_tests(void)
     tcase_add_test(tests, least_conn_fills_the_emptiest_and_breaks_ties_towards_home);
     tcase_add_test(tests, least_conn_gives_the_others_a_turn_before_a_server_that_a_client_left);
     tcase_add_test(tests, round_robin_takes_turns_whatever_is_held);
+    tcase_add_test(tests, least_conn_refills_a_server_once_when_its_clients_leave_together);
+    tcase_add_test(tests, server_that_hangs_up_on_a_request_diverts_a_sticky_node_for_a_minute);
     tcase_add_test(tests, random_is_even_and_keeps_to_the_healthy);
     tcase_add_test(tests, sticky_moves_on_and_stays_there);
     tcase_add_test(tests, moment_of_suspicion_diverts_a_sticky_node_but_does_not_move_it);

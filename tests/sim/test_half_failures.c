@@ -193,6 +193,30 @@ START_TEST(peer_that_has_just_recovered_is_no_witness_for_12_s)
     ASSERT_BETWEEN(lab_await_close(client), 12 * SECOND, 20 * SECOND);
 }
 
+/* As when the disk of etcd's leader fails. */
+START_TEST(server_that_does_not_return_from_an_election_is_left_within_11_s_of_its_peers)
+{
+    struct client *client = lab_settle(_i, (struct habits){.period = 2 * SECOND});
+    struct apiserver *home = lab_home(client);
+    lab_set_all((struct condition){.no_etcd = true});
+    world_run(world_draw(SECOND, 4 * SECOND));
+    API_SET(lab_next(home), .no_etcd = false);
+    API_SET(lab_next(lab_next(home)), .no_etcd = false);
+    ASSERT_BETWEEN(lab_await_close(client), SECOND, 11 * SECOND);
+}
+
+START_TEST(server_that_restarts_and_forbids_all_is_never_usable)
+{
+    struct apiserver *other = lab_next(lab_home(lab_settle(_i, quiet)));
+    api_stall_etcd(true);
+    world_run(20 * SECOND);
+    API_SET(other, .phase = PHASE_DOWN);
+    world_run(5 * SECOND);
+    API_SET(other, .forbids_all = true);
+    for (int i = 0; i < 1000; i++, world_run(10 * MS))
+        ck_assert_uint_eq(pool_count_usable(world.nodes->pool), 0);
+}
+
 START_TEST(link_drop_closes_nothing)
 {
     struct client *busy = lab_settle(_i, (struct habits){.period = SECOND});
@@ -246,6 +270,8 @@ TCase *half_failure_tests(void)
         flow_that_is_not_acknowledged_is_lost_though_its_server_sends_on_it,
         only_a_far_slower_server_is_avoided,
         peer_that_has_just_recovered_is_no_witness_for_12_s,
+        server_that_does_not_return_from_an_election_is_left_within_11_s_of_its_peers,
+        server_that_restarts_and_forbids_all_is_never_usable,
         link_drop_closes_nothing,
         rough_link_is_one_episode_in_the_log,
         idle_node_with_three_clients_asks_under_1_7_times_a_second,
