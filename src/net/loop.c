@@ -14,7 +14,7 @@ struct loop {
     LIST_HEAD(, tracking_timer) tracking;
     int alarm_fd;
     struct event alarm, sweep;
-    usec alarm_at; /* no later than any timer; it may be earlier, if one was put off or cleared */
+    usec alarm_at; /* it may be early, if a timer was put off or cleared */
     usec swept_at;
 };
 
@@ -39,13 +39,12 @@ static void on_sweep(evutil_socket_t fd UNUSED, short what UNUSED, void *argumen
 {
     struct loop *loop = argument;
     const struct heap *timers = &loop->timers;
-    loop->swept_at = loop->alarm_at = clock_now();
+    loop->swept_at = clock_now();
     while (timers->least && timers->least->key <= loop->swept_at) {
         struct timer *timer = CONTAINER_OF(timers->least, struct timer, node);
         timer_set(timer, NEVER);
         timer->fire(timer->owner);
     }
-    set_alarm(loop, timers->least ? timers->least->key : NEVER);
 }
 
 static void on_libevent_log(int severity, const char *message)
@@ -104,6 +103,14 @@ bool loop_run_once(struct loop *loop)
     struct tracking_timer *each;
     LIST_FOREACH (each, &loop->tracking, entry)
         timer_expedite(&each->timer, *each->deadline);
+    /* Setting the alarm is costly, so it is done only here, and not for a timer that is due. */
+    usec at = loop->timers.least ? loop->timers.least->key : NEVER;
+    if (at < loop->alarm_at || loop->alarm_at <= loop->swept_at) {
+        if (at <= clock_now())
+            event_active(&loop->alarm, EV_READ, 1);
+        else
+            set_alarm(loop, at);
+    }
     return event_base_loop(loop->events, EVLOOP_ONCE) == 0;
 }
 
@@ -123,8 +130,6 @@ void timer_set(struct timer *timer, usec at)
         return;
     /* One that is set during a sweep waits for the next, so that sockets get their turn. */
     heap_add(&loop->timers, &timer->node, MAX(at, loop->swept_at + 1));
-    if (timer->node.key < loop->alarm_at)
-        set_alarm(loop, timer->node.key);
 }
 
 void tracking_timer_start(struct tracking_timer *timer, struct loop *loop, const usec *deadline,

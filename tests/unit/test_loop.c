@@ -57,7 +57,7 @@ static void on_note(void *owner)
 static void run_until(struct loop *loop, size_t letters)
 {
     while (strlen(order) < letters)
-        ck_assert_int_eq(event_base_loop(loop_events(loop), EVLOOP_ONCE), 0);
+        ck_assert(loop_run_once(loop));
 }
 
 static struct loop *start(void)
@@ -109,14 +109,13 @@ START_TEST(a_ready_socket_goes_before_each_timer_that_is_due)
     int fds[2];
     timer_init(&timer, loop, fire_again, &timer);
     timer_set(&timer, 0);
-    usleep(10 * MILLISECOND); /* so that the kernel reports the alarm first */
     tcp_pair(fds, 0);
     close(fds[0]);
     await_readable(fds[1]);
     struct channel *channel = channel_new(loop, fds[1], on_readable, NULL);
     ck_assert(channel_want(channel, EV_READ));
     for (int turn = 0; turn < 3; turn++) {
-        ck_assert_int_eq(event_base_loop(loop_events(loop), EVLOOP_ONCE), 0);
+        ck_assert(loop_run_once(loop));
         usleep(10 * MILLISECOND);
     }
     ck_assert_msg(order[0] == 's' && strchr(order, 't') && !strstr(order, "tt"), "%s", order);

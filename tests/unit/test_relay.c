@@ -79,10 +79,19 @@ static void rig_clear(struct rig *rig)
     loop_free(rig->loop);
 }
 
+static void do_nothing(void *owner UNUSED)
+{
+}
+
+/* A timer that is due keeps the loop from waiting. */
 static void turn(struct rig *rig)
 {
+    struct timer timer;
+    timer_init(&timer, rig->loop, do_nothing, NULL);
+    timer_set(&timer, 0);
     require(clock_now() < rig->deadline);
-    event_base_loop(loop_events(rig->loop), EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    loop_run_once(rig->loop);
+    timer_set(&timer, NEVER);
 }
 
 static void send_some(struct peer *peer, size_t most)

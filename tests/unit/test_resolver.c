@@ -27,7 +27,6 @@ static struct address dns_address;
 static struct loop *loop;
 static struct records result[2];
 static unsigned queries;
-static bool wait_for_ipv6;
 
 int __real_ares_init_options(ares_channel *channel, struct ares_options *options, int mask);
 int __wrap_ares_init_options(ares_channel *channel, struct ares_options *options, int mask);
@@ -83,9 +82,6 @@ static void on_records(const struct records records[2], void *owner)
 {
     (void)owner;
     memcpy(result, records, sizeof result);
-    if (records[0].outcome != RECORDS_PENDING &&
-        (!wait_for_ipv6 || records[1].outcome != RECORDS_PENDING))
-        event_base_loopbreak(loop_events(loop));
 }
 
 static void resolve(const char *name, bool both)
@@ -101,14 +97,14 @@ static void resolve(const char *name, bool both)
     struct event *server = event_new(loop_events(loop), fd, EV_READ | EV_PERSIST, on_query, NULL);
     event_add(server, NULL);
 
-    wait_for_ipv6 = both;
     memset(result, 0, sizeof result);
     char hosts[] = "# api.test.\n\n127.0.0.1\tlocalhost\r\nnone api.test.\n"
                    "  192.0.2.9 other One.Test # api.test.\n2001:db8::9 one.test\n"
                    "192.0.2.8 one.test.\n192.0.2.7 one.testing one";
     struct lookup *lookup = lookup_new(loop, name, hosts, NULL, on_records, NULL);
     ck_assert_int_eq(result[0].outcome, RECORDS_PENDING);
-    event_base_dispatch(loop_events(loop));
+    while (result[0].outcome == RECORDS_PENDING || (both && result[1].outcome == RECORDS_PENDING))
+        ck_assert(loop_run_once(loop));
     lookup_free(lookup);
     event_free(server);
     loop_free(loop);

@@ -117,6 +117,16 @@ def test_only_loopback_gives_up_the_nodes_congestion_control(apilb, serve):
     assert algorithm("198.51.100.1:6443") == algorithm("192.0.2.11:6443")
 
 
+def test_timer_that_is_due_sets_no_alarm(cluster, apilb):
+    server, = cluster.up(1)
+    apilb.start(server=server, discovery="off")
+    apilb.wait_state("ready", server)
+    with counting(apilb) as calls:
+        before = len(server.requests)
+        wait_for(lambda: len(server.requests) >= before + 10, "ten probes")
+    assert 0 < calls["timerfd_settime"] <= 3.5 * (len(server.requests) - before), calls
+
+
 def test_nothing_ticks_while_no_deadline_is_near(apilb, echo):
     def sleeps():
         status = Path(f"/proc/{apilb.pid}/status").read_text()
