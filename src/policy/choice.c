@@ -5,7 +5,6 @@
 #define NEAR_MARGIN (MILLISECOND / 5)
 #define DROP_MEMORY (5 * MINUTE)
 #define CLIENT_FAILURE_MEMORY MINUTE
-#define MAX_TURNS_AVOIDED 8
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
@@ -159,7 +158,7 @@ static usec last_drop(const struct server *server, usec now)
 
 /* A client may have left because the server failed it, and that server is now the emptiest. So the
  * others get one turn each first. If more leave before any has dialled again, they have simply
- * ended, unless clients left a short while ago too: then each gets a turn elsewhere. An agent needs
+ * ended, unless clients left a short while ago too. An agent needs
  * its gaps filled, so for it last_drop() applies instead. */
 void choice_note_departure(struct server *server, usec now)
 {
@@ -171,8 +170,6 @@ void choice_note_departure(struct server *server, usec now)
         server->avoid_until_turn = pool->turn + MAX(pool_count_usable(pool), 1) - 1;
     } else if (!server->left_again) {
         server->avoid_until_turn = 0;
-    } else if (server->avoid_until_turn < pool->turn + MAX_TURNS_AVOIDED) {
-        server->avoid_until_turn++;
     }
     server->left_turn = pool->turn;
     server->left_at = now;

@@ -78,8 +78,10 @@ void connection_ended(struct pool_connection *connection, bool by_server, bool s
         return;
     connection->ended = true;
     choice_note_departure(server, now);
+    /* A server that closes before its first byte may only have been sent nonsense. */
+    bool cut_off = by_server && connection->received;
     bool unserved = connection->request_at &&
-                    (by_server || now - connection->request_at >= patience_limit(server, now));
+                    (cut_off || now - connection->request_at >= patience_limit(server, now));
     if (unserved || stalled || connection->handshake_left)
         server->health.client_failed_at = now;
     if (connection->handshake_left)

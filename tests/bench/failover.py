@@ -272,8 +272,10 @@ def _rows(rounds: int) -> Iterator[Row]:
     for title, strike in ("forbids the node", _forbid), ("requests hang", Apiserver.hang_storage):
         yield Row(f"Ready, but {title}: served elsewhere", functools.partial(_served, strike),
                   many, times, "always 18 s", lambda ours, _: max(ours)[0] <= 18)
-    for title, strike in (("Lost etcd: a waiting request is", Apiserver.lose_etcd),
-                          ("Another check fails, and requests get 500:", _err)):
+    unready: dict[str, Callable[[Apiserver], None]] = {
+        "Lost etcd: a waiting request is": Apiserver.lose_etcd,
+        "Another check fails, and requests get 500:": _err}
+    for title, strike in unready.items():
         yield Row(f"{title} served elsewhere", functools.partial(_served, strike), rounds, times,
                   "tuned HAProxy's, and always 6 s",
                   lambda ours, theirs: _median(ours) <= _median(theirs) and max(ours)[0] <= 6)

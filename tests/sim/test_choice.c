@@ -64,10 +64,10 @@ START_TEST(least_conn_refills_a_server_once_when_its_clients_leave_together)
     leave('B', false);
     ck_assert_str_eq(bare_hold(4), "BBBB");
     leave('B', false);
-    ck_assert_str_eq(bare_hold(4), "ACAC");
+    ck_assert_str_eq(bare_hold(4), "ACBB");
     bare_run(2 * MINUTE);
-    leave('A', false);
-    ck_assert_ptr_null(strchr(bare_hold(4), 'C'));
+    leave('B', false);
+    ck_assert_str_eq(bare_hold(2), "BB");
 }
 
 START_TEST(server_that_hangs_up_on_a_request_diverts_a_sticky_node_for_a_minute)
@@ -77,6 +77,10 @@ START_TEST(server_that_hangs_up_on_a_request_diverts_a_sticky_node_for_a_minute)
     bare_hold(1);
     leave('A', true);
     ck_assert_str_eq(bare_hold(1), "A");
+    connection_sent(TAILQ_FIRST(&bare_server('A')->connections), 100, bare.now);
+    leave('A', true); /* it never answered, so the client may have sent nonsense */
+    ck_assert_str_eq(bare_hold(1), "A");
+    connection_received(TAILQ_FIRST(&bare_server('A')->connections), 100, bare.now);
     connection_sent(TAILQ_FIRST(&bare_server('A')->connections), 100, bare.now);
     leave('A', true);
     ck_assert_str_eq(bare_visit(1), "B");
