@@ -164,3 +164,9 @@ struct host_text server_description(const struct server *server)
                  server->name);
     return text;
 }
+
+bool address_is_local(const struct address *address)
+{
+    return socket_reaches(address,
+                          &(struct address){.family = address->family, .port = address->port});
+}

@@ -23,5 +23,7 @@ struct address dialled_form(const struct address *listener);
 struct host client_address(const struct config *config);
 /* Its address, with the seed's name if it has one. */
 struct host_text server_description(const struct server *server);
+/* Whether it is one of this node's addresses. */
+bool address_is_local(const struct address *address);
 
 #endif

@@ -103,7 +103,8 @@ bool loop_run_once(struct loop *loop)
     struct tracking_timer *each;
     LIST_FOREACH (each, &loop->tracking, entry)
         timer_expedite(&each->timer, *each->deadline);
-    /* Setting the alarm is costly, so it is done only here, and not for a timer that is due. */
+    /* Setting the alarm is costly, so it is done only here, and not for a timer that is due.
+     * It must be set when it would be too late, or when it has gone off. */
     usec at = loop->timers.least ? loop->timers.least->key : NEVER;
     if (at < loop->alarm_at || loop->alarm_at <= loop->swept_at) {
         if (at <= clock_now())

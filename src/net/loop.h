@@ -17,8 +17,8 @@ struct loop;
 struct loop *loop_new(void);
 void loop_free(struct loop *loop);
 struct event_base *loop_events(const struct loop *loop);
-/* Waits for events, and handles them. Timers fire only under this. Fails only for want of memory.
- */
+/* Waits for events, and handles them. Timers fire only inside this call. It fails only for want of
+ * memory. */
 bool loop_run_once(struct loop *loop);
 
 /* A deadline on clock_now(). The owner embeds it, and must clear it before freeing it. */

@@ -158,8 +158,8 @@ static usec last_drop(const struct server *server, usec now)
 
 /* A client may have left because the server failed it, and that server is now the emptiest. So the
  * others get one turn each first. If more leave before any has dialled again, they have simply
- * ended, unless clients left a short while ago too. An agent needs
- * its gaps filled, so for it last_drop() applies instead. */
+ * ended, unless clients left a short while ago too. An agent needs its gaps filled, so for it
+ * last_drop() applies instead. */
 void choice_note_departure(struct server *server, usec now)
 {
     struct pool *pool = server->pool;

@@ -163,8 +163,7 @@ static bool recheck(struct server *server, usec left, struct pass *pass, struct 
     unsigned needed = server_may_be_shared(server)    ? RECHECKS_OF_SHARED
                       : closing->reason == CLOSE_DEAD ? RECHECKS_OF_SILENT
                                                       : RECHECKS_OF_FAILING;
-    /* When a check hangs or answers 5xx, the wait depends on the other check, so make that first.
-     */
+    /* When a check hangs or answers 5xx, the other check decides the wait, so it goes first. */
     const struct check_result *result = &server->health.checks[closing->check];
     bool erred = check_failed(result) && result->status >= 500;
     bool try_other = closing->reason == CLOSE_FAILING && !closing->passes_other &&
@@ -176,6 +175,8 @@ static bool recheck(struct server *server, usec left, struct pass *pass, struct 
         return false;
     if (closing->rechecks >= needed)
         return true;
+    /* `lead` is how long before the wait ends this one is sent. After a 5xx the first goes early,
+     * since its answer may shorten the wait. */
     usec lead = (needed - closing->rechecks) * each;
     if (try_other && erred && !closing->rechecks)
         lead = MAX(lead, FAILED_WAIT);

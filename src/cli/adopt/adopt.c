@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "files/static_pods.h"
-#include "os/socket.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -69,12 +68,10 @@ static bool check_applies(struct node_view *node, struct error *error)
         return error_set(error, "adopt needs the admin endpoint, which is off");
 
     struct static_pods pods = {0};
-    const struct address *server = &kubeconfig->server.address;
     if (config->manifest_dir)
         static_pods_read(&pods, config->manifest_dir, NULL);
-    bool is_local =
-        !routes_host_is_own(upstream->routes, &kubeconfig->server) &&
-        socket_reaches(server, &(struct address){.family = server->family, .port = server->port});
+    bool is_local = !routes_host_is_own(upstream->routes, &kubeconfig->server) &&
+                    address_is_local(&kubeconfig->server.address);
     if ((pods.count && is_local) || static_pods_find(&pods, &node->listener.address))
         return error_set(error,
                          "this is a control-plane node, and its own apiserver %s; see "

@@ -139,8 +139,7 @@ static void check_kubeconfig(struct findings *findings, const struct config *con
     /* kubeadm's control planes and k3s agents bypass apilb on purpose. */
     struct host client = client_address(config);
     const struct address *address = &kubeconfig->server.address;
-    struct address any = {.family = address->family, .port = address->port};
-    if (control_plane && socket_reaches(address, &any)) {
+    if (control_plane && address_is_local(address)) {
         finding_add(findings, FINDING_GOOD,
                     "%s points at this control-plane node's own apiserver (%s)", path, server.text);
     } else if (address_is_loopback(address) && strstr(path, "/rancher/")) {
