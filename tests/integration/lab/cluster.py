@@ -1,6 +1,5 @@
-"""The control plane: etcd and up to four kube-apiservers, with the faults they can suffer."""
+"""The control plane: up to four kube-apiservers on etcd, with the faults they can suffer."""
 
-import platform
 import ssl
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +7,12 @@ from pathlib import Path
 from harness.wait import wait_for
 
 from .client import PORT, Client
+from .etcd import CLIENT_PORT, Etcd, Member
 from .host import Host, Process
 from .node import Node
 from .pki import Pki
 
 NETWORK = "198.18.0"
-ETCD_URL = f"http://{NETWORK}.1:2379"
 SERVICE = "kubernetes.default.svc"
 
 BLACKHOLE = f"""
@@ -23,18 +22,20 @@ table ip blackhole {{
 }}
 """
 
-NO_ETCD = """
-table ip no_etcd {
-    chain tx { type filter hook output priority 0; tcp dport 2379 drop; }
-}
+NO_ETCD = f"""
+table ip no_etcd {{
+    chain tx {{ type filter hook output priority 0; tcp dport {CLIENT_PORT} drop; }}
+}}
 """
 
 
 class Apiserver:
     """A control-plane host and its kube-apiserver. Until that starts, the port refuses."""
 
-    def __init__(self, number: int, hub: Host, pki: Pki, flags: Sequence[str]) -> None:
-        self.host = Host(f"cp{number}", f"{NETWORK}.{10 + number}", hub.logs, hub)
+    def __init__(self, host: Host, hub: Host, etcd: Member, pki: Pki, flags: Sequence[str]) -> None:
+        self.host = host
+        #: The only member that it knows.
+        self.etcd = etcd
         self.ip = self.host.ip
         self.address = f"{self.ip}:{PORT}"
         #: As the administrator, by a path that blackhole() leaves open.
@@ -78,7 +79,7 @@ class Apiserver:
         pki = self._pki.directory
         self._process = self.host.spawn("apiserver", [
             "kube-apiserver", f"--advertise-address={self.ip}", f"--secure-port={PORT}",
-            f"--etcd-servers={ETCD_URL}", f"--authorization-mode={authorizers}",
+            f"--etcd-servers={self.etcd.url}", f"--authorization-mode={authorizers}",
             "--enable-admission-plugins=NodeRestriction", "--enable-bootstrap-token-auth",
             "--allow-privileged", f"--client-ca-file={pki}/ca.crt",
             f"--tls-cert-file={pki}/{self.host.name}.crt",
@@ -136,10 +137,11 @@ class Apiserver:
 
 class Cluster:
     """Ready once made. `spares` are further control-plane hosts whose apiserver has not started;
-    `flags` go to every apiserver."""
+    `flags` go to every apiserver. All share one etcd member on the hub, unless `stacked`: then each
+    has a member on its own host and knows no other, as with kubeadm, and spares use the first."""
 
     def __init__(self, directory: Path, apiservers: int = 3, spares: int = 0,
-                 flags: Sequence[str] = ()) -> None:
+                 flags: Sequence[str] = (), stacked: bool = False) -> None:
         self.directory = directory.resolve()
         logs = self.directory / "log"
         logs.mkdir(parents=True)
@@ -148,28 +150,21 @@ class Cluster:
         #: The administrator's kubeconfig, for https://127.0.0.1:6443.
         self.admin_kubeconfig = self.directory / "admin.conf"
         self.admin_kubeconfig.write_text(self.pki.kubeconfig("admin"))
-        self.apiservers: list[Apiserver] = []
-        self.spares: list[Apiserver] = []
+        self._hosts: list[Host] = []
         self.nodes: list[Node] = []
         self.hub = Host("hub", f"{NETWORK}.1", logs)
         try:
-            self.etcd = self._start_etcd()
             for number in range(1, apiservers + spares + 1):
-                group = self.apiservers if number <= apiservers else self.spares
-                group.append(Apiserver(number, self.hub, self.pki, flags))
+                self._hosts.append(Host(f"cp{number}", f"{NETWORK}.{10 + number}", logs, self.hub))
+            self.etcd = Etcd(self._hosts[:apiservers] if stacked else [self.hub],
+                             self.directory / "etcd")
+            servers = [Apiserver(host, self.hub, self.etcd.member_for(host), self.pki, flags)
+                       for host in self._hosts]
+            self.apiservers, self.spares = servers[:apiservers], servers[apiservers:]
             self.heal()
         except BaseException:
             self.close()
             raise
-
-    def _start_etcd(self) -> Process:
-        # Variables, because a version that lacks a setting would refuse its flag.
-        settings = {"ETCD_UNSAFE_NO_FSYNC": "true"}
-        if platform.machine() == "aarch64":
-            settings["ETCD_UNSUPPORTED_ARCH"] = "arm64"
-        return self.hub.spawn("etcd", [
-            "etcd", "--data-dir", self.directory / "etcd", "--listen-client-urls", ETCD_URL,
-            "--advertise-client-urls", ETCD_URL], settings)
 
     def __enter__(self) -> "Cluster":
         return self
@@ -179,12 +174,12 @@ class Cluster:
 
     def close(self) -> None:
         """Ends every process. The directory is the caller's to remove."""
-        for host in [*self.nodes, *(s.host for s in self.apiservers + self.spares), self.hub]:
+        for host in [*self.nodes, *self._hosts, self.hub]:
             host.close()
 
     def heal(self) -> None:
         """Undoes every fault, stops the spares, and waits until just the apiservers are listed."""
-        self.etcd.thaw()
+        self.etcd.heal()
         for spare in self.spares:
             spare.reconnect()
             if spare.running:

@@ -61,7 +61,7 @@ def test_frozen_etcd_closes_nothing(cluster, node, apilb, kubelet):
     apilb.wait_state("unready", *addresses(cluster))
     with Repeating(lambda: node.client.get("/version"), pause=0.5):
         holds(lambda: not watch.ended, 8, "the watch, past drain-timeout")
-    cluster.etcd.thaw()
+    cluster.etcd.heal()
 
     apilb.wait_state("ready", *addresses(cluster))
     wait_renewals(cluster, node, 1)
