@@ -1,6 +1,8 @@
-"""A real kubelet and kube-controller-manager leave an apiserver that runs but fails them."""
+"""A real kubelet and kube-controller-manager leave an apiserver that is up but fails them."""
 
 import time
+
+import pytest
 
 from harness.wait import holds, wait_equal, wait_for
 from lab.node import LEADER_LEASE
@@ -18,15 +20,23 @@ def start_on_first(cluster, node, apilb):
     return kubelet
 
 
-def test_lost_etcd_is_left_and_the_leader_keeps_its_lease(cluster, node, apilb):
+@pytest.mark.parametrize("fault, shown", [
+    ("lose_etcd", {"state": "unready", "fault": "readyz"}),
+    ("freeze", {"state": "dead"}),
+], ids=["lost_etcd", "frozen"])
+def test_failed_apiserver_is_left_and_the_leader_keeps_its_lease(
+        cluster, node, apilb, fault, shown):
     victim, witness, _ = cluster.apiservers
     start_on_first(cluster, node, apilb)
+    # An earlier test's leader may have left one.
+    if witness.client.answers(LEADER_LEASE):
+        witness.client.request("DELETE", LEADER_LEASE)
     leader = node.start_controller_manager()
     wait_for(lambda: witness.client.answers(LEADER_LEASE), "a leader", timeout=90)
     before = witness.client.get(LEADER_LEASE)["spec"]
     assert apilb.server(victim.address)["connections"] >= 2 and apilb.pool()["connected"] == 1
 
-    victim.lose_etcd()
+    getattr(victim, fault)()
     began, renewed = time.monotonic(), node.renewed(witness.client)
     wait_for(lambda: node.renewed(witness.client) != renewed and closed_by(apilb), "a renewal")
     print(f"kubelet renewed its Lease {time.monotonic() - began:.1f} s after the fault")
@@ -36,7 +46,7 @@ def test_lost_etcd_is_left_and_the_leader_keeps_its_lease(cluster, node, apilb):
     wait_for(lambda: witness.client.get(LEADER_LEASE)["spec"] != now, "the leader to renew")
     assert {**now, "renewTime": None} == {**before, "renewTime": None}
     entry = apilb.server(victim.address)
-    assert (entry["state"], entry["fault"], entry["connections"]) == ("unready", "readyz", 0)
+    assert {key: entry[key] for key in shown} == shown and entry["connections"] == 0
 
     victim.heal()
     victim.wait_ready()
