@@ -5,6 +5,7 @@ import datetime
 import http
 import json
 import math
+import random
 import threading
 import time
 from dataclasses import dataclass
@@ -20,10 +21,14 @@ SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 SYSTEM_SLICES = "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 NODE_LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node1"
+NODE_OBJECT = "/api/v1/nodes/node1"
 SERVICE = "/api/v1/namespaces/default/services/kubernetes"
 SERVICE_LABEL = "kubernetes.io/service-name"
 DEPRECATION = 'Warning: 299 - "v1 Endpoints is deprecated in v1.33+; ' \
     'use discovery.k8s.io/v1 EndpointSlice"'
+
+# Priority and fairness gives these a queue of their own, `node-high`.
+HEARTBEATS = {NODE_LEASE, NODE_OBJECT}
 
 # Each health endpoint's checks, in the order in which they run.
 LIVE_CHECKS = ["ping", "log", "etcd", "poststarthook/rbac/bootstrap-roles"]
@@ -85,14 +90,19 @@ class Apiserver(WebServer):
         self.names = list(names)
         super().__init__(host, port, cluster.ca.issue("kube-apiserver", self.names), cluster.ca)
         self.cluster = cluster
-        self._has_etcd, self._stores, self._handles = (threading.Event() for _ in range(3))
+        self._has_etcd, self._stores, self._handles, self._admits = (
+            threading.Event() for _ in range(4))
+        # By Request.from_apilb, so that apilb meets the same failures whatever its clients ask.
+        # At a share of a half, its first 80 requests have no run of more than four failures.
+        self._dice = {False: random.Random(0), True: random.Random(14)}
         self.heal()
         self.routes.update(dict.fromkeys(CHECKS, self._health))
         self.routes["/version"] = lambda request: request.reply(200, {"gitVersion": "v1.34.3"})
         self.routes["/tick"] = self._tick
 
     def heal(self) -> None:
-        """Undoes these faults, and those of lose_etcd(), hang_storage() and hang_handlers()."""
+        """Undoes these faults, and those of lose_etcd(), hang_storage(), hang_handlers() and
+        fill_queue()."""
         #: What /readyz answers when no check fails. Any status but 200 blames etcd, at once.
         self.readyz = 200
         #: Health checks that fail at once, such as "shutdown".
@@ -101,6 +111,12 @@ class Apiserver(WebServer):
         self.storage = 200
         #: Seconds that each such request takes.
         self.storage_latency = 0.0
+        #: The share of such requests that get 500, at random.
+        self.failing_share = 0.0
+        #: The status of each such request that is a client's. apilb's own don't see it.
+        self.storage_for_clients = 200
+        #: Seconds that a health endpoint takes, unless its etcd check is excluded.
+        self.check_latency = 0.0
         #: 401 refuses all credentials on every path. Any other status answers for API objects only.
         self.rejects: Optional[int] = None
         #: The status of every request. A server that starts without etcd answers 403.
@@ -109,7 +125,7 @@ class Apiserver(WebServer):
         self.latency = 0.0
         self._etcd_checks: dict[str, _EtcdCheck] = {}
         self._cache: Optional[dict[str, Json]] = None
-        for event in (self._has_etcd, self._stores, self._handles):
+        for event in (self._has_etcd, self._stores, self._handles, self._admits):
             event.set()
 
     def lose_etcd(self, rate_limited: bool = False) -> None:
@@ -132,6 +148,10 @@ class Apiserver(WebServer):
     def hang_handlers(self) -> None:
         """Every new request hangs. Handshakes pass, and open streams go on."""
         self._handles.clear()
+
+    def fill_queue(self) -> None:
+        """Priority and fairness holds every request for an API object, except HEARTBEATS."""
+        self._admits.clear()
 
     def reissue(self, names: Optional[Iterable[str]] = None, days: float = 365,
                 starts_in_days: Optional[float] = None, issuer: Optional[Authority] = None) -> None:
@@ -157,17 +177,23 @@ class Apiserver(WebServer):
             _refuse(request, 401)
         elif request.path in self.routes:
             super().answer(request)
-        elif not request.user or request.path not in {NODE_LEASE, SERVICE, *cluster.allowed}:
+        elif not request.user or request.path not in {*HEARTBEATS, SERVICE, *cluster.allowed}:
             request.reply(403, failure(403, "Forbidden", f"{request.path} is forbidden"))
         elif self.rejects:
             _refuse(request, self.rejects)
-        elif not _is_cached(request) and (status := self._ask_etcd()) != 200:
+        elif request.path not in HEARTBEATS and not self._admits.wait(REQUEST_TIMEOUT):
+            _refuse(request, 429)
+        elif not _is_cached(request) and (status := self._ask_etcd(request)) != 200:
             _refuse(request, status)
         else:
             cluster.routes[request.path](request)
 
-    def _ask_etcd(self) -> int:
+    def _ask_etcd(self, request: Request) -> int:
         time.sleep(self.storage_latency)
+        if self.failing_share and self._dice[request.from_apilb].random() < self.failing_share:
+            return 500
+        if self.storage_for_clients != 200 and not request.from_apilb:
+            return self.storage_for_clients
         answered = self._has_etcd.wait(REQUEST_TIMEOUT) and self._stores.wait(REQUEST_TIMEOUT)
         return self.storage if answered else 504
 
@@ -184,6 +210,8 @@ class Apiserver(WebServer):
                 not check.startswith("etcd") or self._check_etcd(check))
 
         excluded = request.values("exclude")
+        if self.check_latency and "etcd" not in excluded:
+            time.sleep(self.check_latency)
         lines = [f"[+]{check} excluded: ok" if check in excluded else f"[+]{check} ok"
                  if passes(check) else f"[-]{check} failed: reason withheld"
                  for check in CHECKS[request.path]]
@@ -213,7 +241,7 @@ def _refuse(request: Request, status: int) -> None:
 
 class Cluster:
     """By default it treats a node as kubeadm's clusters do: it may get the Endpoints, and
-    its own Lease."""
+    its own Lease and Node."""
 
     def __init__(self) -> None:
         self.ca = Authority()
@@ -224,6 +252,7 @@ class Cluster:
         self.routes: dict[str, Route] = {
             ENDPOINTS: self._get_endpoints, LEASES: self._list_leases, NODE_LEASE: self._get_lease,
             SLICES: self._read_slices, SYSTEM_SLICES: self._read_slices,
+            NODE_OBJECT: lambda request: request.reply(200, {"kind": "Node"}),
             SERVICE: lambda request: request.reply(200, {"kind": "Service"})}
         self.leases: list[Json] = []
         self.chunk_size = 2048  # a watch's chunks ignore the bounds of its events

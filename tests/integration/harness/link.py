@@ -7,10 +7,13 @@ import collections
 import fcntl
 import os
 import select
+import socket
 import struct
 import subprocess
 import threading
 import time
+from dataclasses import dataclass
+from typing import Callable, Optional
 
 from harness.cluster import Apiserver, Cluster
 from harness.network import inside, private_network
@@ -19,6 +22,26 @@ NEAR_HOST = "198.18.0.1"
 FAR_NETWORK = "203.0.113"
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x0001, 0x1000
 POLL_SECONDS = 0.02
+TCP_SYN = 0x02
+
+
+@dataclass(frozen=True)
+class Segment:
+    """What a firewall sees of a TCP packet."""
+
+    outward: bool  # from the near end to the far one
+    far_host: str
+    near_port: int
+    syn: bool
+
+
+def _segment(packet: bytes, outward: bool) -> Optional[Segment]:
+    """None unless it is TCP over IPv4."""
+    if packet[0] >> 4 != 4 or packet[9] != socket.IPPROTO_TCP:
+        return None
+    source, destination, flags = struct.unpack_from("!HH9xB", packet, 4 * (packet[0] & 15))
+    far_host = socket.inet_ntoa(packet[16:20] if outward else packet[12:16])
+    return Segment(outward, far_host, source if outward else destination, bool(flags & TCP_SYN))
 
 
 def _open_end(own: str, others: str) -> int:
@@ -36,6 +59,7 @@ class Link:
         self.round_trip = 0.0  # seconds, half of them each way
         self.stalled = False  # packets queue, and then all arrive
         self.cut = False  # packets are lost
+        self.drops: Callable[[Segment], bool] = lambda _: False  # chooses packets to lose
         self._near = _open_end(NEAR_HOST, f"{FAR_NETWORK}.0/24")
         with private_network() as far:
             far.add_address(f"{FAR_NETWORK}.1/24")
@@ -69,7 +93,8 @@ class Link:
                 wait = min(wait, max(0, queue[0][0] - time.monotonic()))
             for end, _ in poller.poll(wait * 1000):
                 packet = os.read(end, 65536)
-                if not self.cut:
+                segment = _segment(packet, outward=end == self._near)
+                if not self.cut and not (segment and self.drops(segment)):
                     queue.append((time.monotonic() + self.round_trip / 2,
                                   self._far if end == self._near else self._near, packet))
             while queue and not self.stalled and queue[0][0] <= time.monotonic():

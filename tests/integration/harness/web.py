@@ -34,6 +34,11 @@ class Request:
     def query(self) -> dict[str, str]:
         return dict(urllib.parse.parse_qsl(self.query_string))
 
+    @property
+    def from_apilb(self) -> bool:
+        """Whether it is apilb's own request, and not a client's."""
+        return self.headers.get("user-agent", "").startswith("apilb/")
+
     def values(self, key: str) -> list[str]:
         """Of a key that the query may repeat."""
         return urllib.parse.parse_qs(self.query_string).get(key, [])
@@ -93,6 +98,9 @@ class WebServer(Server):
 
     def asked(self, path: str) -> list[Request]:
         return [request for request in self.requests if request.path == path]
+
+    def asked_by_apilb(self) -> list[Request]:
+        return [request for request in self.requests if request.from_apilb]
 
     def answer(self, request: Request) -> None:
         self.routes.get(request.path, lambda request: request.reply(404))(request)

@@ -1,4 +1,4 @@
-"""What the tests of half failures share. They run apilb with its default settings."""
+"""What the tests of faults share. They run apilb with its default settings."""
 
 import time
 from typing import Optional, Sequence
@@ -26,6 +26,25 @@ def settled_kubelet(cluster: Cluster) -> tuple[Kubelet, Apiserver]:
     assert kubelet.renew()
     server, = (each for each in cluster.servers if each.address == kubelet.server)
     return kubelet, server
+
+
+def kubelets_on(cluster: Cluster, *servers: Apiserver) -> list[Kubelet]:
+    """One served client on each of these servers, in their order."""
+    found: dict[Apiserver, Kubelet] = {}
+    opened = []
+
+    def reached() -> bool:
+        kubelet, server = settled_kubelet(cluster)
+        opened.append(kubelet)
+        found.setdefault(server, kubelet)
+        return all(server in found for server in servers)
+
+    wait_for(reached, f"clients on {servers}")
+    chosen = [found[server] for server in servers]
+    for kubelet in opened:
+        if kubelet not in chosen:
+            kubelet.close()
+    return chosen
 
 
 def home(cluster: Cluster, apilb: Apilb) -> Apiserver:
