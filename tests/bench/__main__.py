@@ -16,7 +16,7 @@ from pathlib import Path
 
 import harness.wait
 
-from . import apiserver, chart, failover, footprint, restart, traffic
+from . import apiserver, chart, cuts, failover, footprint, restart, traffic
 from .figures import Report, Spread, Table
 from .proxies import ALL_CPUS, LOAD_CPU, Ours
 from .rig import Setup
@@ -26,7 +26,7 @@ PARTS = {table: [name for name, work in traffic.WORKS.items() if work.key == key
          for table, key in (("cpu", "cpu"), ("latency", "p99"))}
 OTHERS: dict[str, Callable[[Setup], Report]] = {
     "apiserver": apiserver.run, "footprint": footprint.footprint, "scale": footprint.scale,
-    "restart": restart.run, "failover": failover.run}
+    "restart": restart.run, "failover": failover.run, "cuts": cuts.run}
 TABLES = [*PARTS, *OTHERS]
 
 
@@ -41,7 +41,8 @@ def parse_arguments() -> argparse.Namespace:
         help="also put these tables in docs/performance.md; cpu with apiserver redraws its chart")
     add("--apilb", metavar="BINARY", help="measure this, not a build of the tree")
     add("--static", metavar="BINARY", help="likewise for the static binary")
-    add("--against", metavar="BINARY", help="another apilb, as a peer under load and at rest")
+    add("--against", metavar="BINARY",
+        help="another apilb, as a peer under load, at rest and in cuts")
     add("--congestion", metavar="NAME",
         help="TCP congestion control for every socket under synthetic load, such as cubic")
     add("--tcpload", help=argparse.SUPPRESS)
