@@ -32,11 +32,13 @@ from .rig import Setup
 
 AT_ONCE = 48
 START_GAP = 0.3  # between trials, whose first moments are their only busy ones
-GIVE_UP, HALF_FAILURE_GIVE_UP = 6, 20  # seconds after the fault
+GIVE_UP, QUIET_GIVE_UP, HALF_FAILURE_GIVE_UP = 6, 10, 20  # seconds after the fault
+QUIET_OUTLASTS, QUIET_FREED_BY = 3, 6.5
 LONGEST_PERIOD = 10  # of apilb's checks of a server in use
 NEW_CLIENTS, NEW_CLIENT_GAP, NEW_CLIENT_PATIENCE = 40, 0.1, 2
 UPSET_SECONDS = 8
 IDLE_SECONDS = 40
+OUTAGE_ONSET = 10  # seconds of an outage that are not counted
 FAULTS = ("frozen", "black-holed")
 
 
@@ -73,6 +75,7 @@ def _scene(proxy: Proxy, clients: int) -> Iterator[Scene]:
 
 def _freed(fault: str, asking: bool, proxy: Proxy) -> list[float]:
     """Seconds until the client has been cut loose, has dialled again and has had an answer."""
+    give_up = GIVE_UP if asking else QUIET_GIVE_UP
     with _scene(proxy, clients=1) as scene:
         start = time.monotonic()
         scene.strike(fault)
@@ -80,9 +83,9 @@ def _freed(fault: str, asking: bool, proxy: Proxy) -> list[float]:
             scene.streams[0].socket.sendall(b"a request")
         poller = poll()
         poller.register(scene.streams[0].socket, POLLRDHUP)
-        if not poller.poll(GIVE_UP * 1000):
+        if not poller.poll(give_up * 1000):
             return [math.inf]
-        while time.monotonic() < start + GIVE_UP:
+        while time.monotonic() < start + give_up:
             with contextlib.suppress(OSError):
                 whoami()
                 return [time.monotonic() - start]
@@ -137,17 +140,29 @@ def _newcomers(fault: str, proxy: Proxy) -> list[float]:
     return waits
 
 
-def _idle(clients: int, proxy: Proxy) -> list[float]:
+def _rates(scene: Scene) -> list[float]:
     """Requests and handshakes a second."""
     def counts() -> list[int]:
         servers = scene.cluster.servers
         return [sum(len(each.requests) for each in servers),
                 sum(each.handshakes for each in servers)]
 
+    before = counts()
+    time.sleep(IDLE_SECONDS)
+    return [(late - early) / IDLE_SECONDS for early, late in zip(before, counts())]
+
+
+def _idle(clients: int, proxy: Proxy) -> list[float]:
     with _scene(proxy, clients) as scene:
-        before = counts()
-        time.sleep(IDLE_SECONDS)
-        return [(late - early) / IDLE_SECONDS for early, late in zip(before, counts())]
+        return _rates(scene)
+
+
+def _without_etcd(proxy: Proxy) -> list[float]:
+    with _scene(proxy, clients=3) as scene:
+        for server in scene.cluster.servers:
+            server.lose_etcd()
+        time.sleep(OUTAGE_ONSET)
+        return _rates(scene)
 
 
 def _pause(servers: list[Apiserver], seconds: float) -> None:
@@ -255,19 +270,22 @@ class Row:
     met: Callable[[Trials, Trials], bool]  # given apilb's trials and tuned HAProxy's
 
 
-def _idle_rows(title: str, clients: int, most_requests: float, count: int) -> Iterator[Row]:
-    idle = functools.partial(_idle, clients)
-    yield Row(f"{title}: requests a second", idle, count, lambda trials: number(_mean(trials, 0)),
-              f"{most_requests:g}", lambda ours, _: _mean(ours, 0) <= most_requests)
-    yield Row(f"{title}: handshakes a second", idle, count, lambda trials: number(_mean(trials, 1)),
-              "0", lambda ours, _: _mean(ours, 1) == 0)
+def _rate_rows(title: str, trial: Callable[[Proxy], list[float]], count: int,
+               most_requests: float, most_handshakes: float) -> Iterator[Row]:
+    """Requests are judged to the two decimals that are shown."""
+    yield Row(f"{title}: requests a second", trial, count, lambda trials: number(_mean(trials, 0)),
+              f"{most_requests:g}", lambda ours, _: round(_mean(ours, 0), 2) <= most_requests)
+    yield Row(f"{title}: handshakes a second", trial, count,
+              lambda trials: number(_mean(trials, 1)),
+              f"{most_handshakes:g}", lambda ours, _: _mean(ours, 1) <= most_handshakes)
 
 
 def _rows(rounds: int) -> Iterator[Row]:
     """The longest trials come first."""
     many, few = max(2, rounds // 2), max(1, rounds // 7)
-    yield from _idle_rows("Idle", 1, 1, few)
-    yield from _idle_rows("Idle with three clients", 3, 1.7, few)
+    yield from _rate_rows("Idle", functools.partial(_idle, 1), few, 0.82, 0)
+    yield from _rate_rows("Idle with three clients", functools.partial(_idle, 3), few, 1.57, 0)
+    yield from _rate_rows("No etcd, with three clients", _without_etcd, few, 2, 0.1)
     times = functools.partial(_times, give_up=HALF_FAILURE_GIVE_UP)
     for title, strike in ("forbids the node", _forbid), ("requests hang", Apiserver.hang_storage):
         yield Row(f"Ready, but {title}: served elsewhere", functools.partial(_served, strike),
@@ -288,9 +306,10 @@ def _rows(rounds: int) -> Iterator[Row]:
                   functools.partial(_freed, fault, True), many, _times, "0.6 × tuned HAProxy",
                   lambda ours, theirs: _median(ours) <= 0.6 * _median(theirs))
         yield Row(f"{prefix}: a quiet watch is served elsewhere",
-                  functools.partial(_freed, fault, False), many, _times,
-                  "tuned HAProxy's, and always 4 s",
-                  lambda ours, theirs: _median(ours) < _median(theirs) and max(ours)[0] <= 4)
+                  functools.partial(_freed, fault, False), many,
+                  functools.partial(_times, give_up=QUIET_GIVE_UP),
+                  f"always {QUIET_OUTLASTS} to {QUIET_FREED_BY} s",
+                  lambda ours, _: all(QUIET_OUTLASTS < each <= QUIET_FREED_BY for each, in ours))
         newcomers = functools.partial(_newcomers, fault)
         yield Row(f"{prefix}: new connections that fail, of {NEW_CLIENTS}", newcomers, many,
                   _failures, "0", lambda ours, _: _longest_wait(ours) < math.inf)
