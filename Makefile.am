@@ -109,25 +109,39 @@ libapilb_a_SOURCES = \
 	src/os/process.c src/os/process.h \
 	src/os/socket.c src/os/socket.h \
 	src/os/systemd.c src/os/systemd.h \
-	src/policy/answer.c src/policy/answer.h \
-	src/policy/choice.c src/policy/choice.h \
-	src/policy/closing.c \
+	src/policy/action.h \
 	src/policy/connection.c src/policy/connection.h \
-	src/policy/dial.c src/policy/dial.h \
 	src/policy/discovery.c src/policy/discovery.h \
 	src/policy/dns.c src/policy/dns.h \
-	src/policy/health.c src/policy/health.h \
+	src/policy/evidence/answer.c src/policy/evidence/answer.h \
+	src/policy/evidence/evidence.c src/policy/evidence/evidence.h \
+	src/policy/evidence/facts.c src/policy/evidence/facts.h \
+	src/policy/evidence/questions.c \
+	src/policy/evidence/trust.c src/policy/evidence/trust.h \
 	src/policy/http_proxy.c src/policy/http_proxy.h \
 	src/policy/maintenance.c src/policy/maintenance.h \
 	src/policy/members.c src/policy/members.h \
-	src/policy/patience.c \
+	src/policy/pass.h \
+	src/policy/plan/ask.c src/policy/plan/ask.h \
+	src/policy/plan/closing.c \
+	src/policy/plan/dial.c src/policy/plan/dial.h \
+	src/policy/plan/inquiry.c \
+	src/policy/plan/news.c \
+	src/policy/plan/plan.h \
+	src/policy/plan/rebalance.c \
+	src/policy/plan/recheck.c src/policy/plan/recheck.h \
+	src/policy/plan/renewal.c \
+	src/policy/plan/routine.c \
+	src/policy/plan/search.c src/policy/plan/search.h \
 	src/policy/pool.c src/policy/pool.h \
-	src/policy/private.h \
-	src/policy/probing.c \
-	src/policy/rebalance.c \
 	src/policy/rules.h \
 	src/policy/saved.c src/policy/saved.h \
-	src/policy/state.c \
+	src/policy/server.c src/policy/server.h \
+	src/policy/verdict/cases.c src/policy/verdict/cases.h \
+	src/policy/verdict/choice.c src/policy/verdict/choice.h \
+	src/policy/verdict/state.c src/policy/verdict/state.h \
+	src/policy/verdict/witness.c src/policy/verdict/witness.h \
+	src/policy/waits.c src/policy/waits.h \
 	src/proxy/admission.c src/proxy/admission.h \
 	src/proxy/connection.c src/proxy/connection.h \
 	src/proxy/dialer.c src/proxy/dialer.h \

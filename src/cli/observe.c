@@ -2,13 +2,14 @@
 #include "os/clock.h"
 #include "os/log.h"
 #include "os/socket.h"
+#include "policy/verdict/state.h"
 #include "upstream/name.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #define OBSERVE_TIMEOUT (30 * SECOND)
-#define READ_TIMEOUT (20 * SECOND) /* a read must time out twice to give a verdict */
+#define READ_TIMEOUT (20 * SECOND) /* a read that hangs is a fault only after a while */
 
 /* The daemon may have learned servers from files that the command's user can't read. */
 static void add_learned(struct pool *pool, const json_t *status)
@@ -37,14 +38,11 @@ static bool is_observed(const struct sources *sources, const struct pool *apiser
     struct pool_report report = {0};
     const struct server *server;
     POOL_FOREACH (server, sources->pool) {
-        const struct health *health = &server->health;
-        bool waited = clock_now() - health->since >= ANSWER_TIMEOUT;
-        bool silent = waited && (health->state == STATE_DEAD || !health->heard_at);
-        bool reading = health->probing.wanted_at[CHECK_READ] != NEVER ||
-                       (health->probing.probe_pending && health->usable);
-        if (server->sources && !silent &&
-            (!health->checks[CHECK_READY].answered_at ||
-             (reading && clock_now() - health->since < READ_TIMEOUT)))
+        const struct verdict *verdict = &server->verdict;
+        bool waited = clock_now() - verdict->since >= ANSWER_TIMEOUT;
+        bool silent = waited && (verdict->state == STATE_DEAD || !server->evidence.heard_at);
+        if (server->sources && !silent && !state_is_settled(server) &&
+            clock_now() - verdict->since < READ_TIMEOUT)
             return false;
     }
     sources_report(sources, &report);

@@ -54,10 +54,10 @@ static void fill_row(struct row *row, const json_t *server)
     join(row->cells[SOURCES], size, json_object_get(server, "sources"));
     text_copy(row->cells[LATENCY], size, table_duration(server, "latency_seconds").text);
     snprintf(row->cells[CONNECTIONS], size, "%d", count_of(server, "connections"));
-    snprintf(row->cells[REASON], size, "%s%s%s",
+    const char *avoided = json_text_of(server, "avoided");
+    snprintf(row->cells[REASON], size, "%s%s%s%s",
              json_is_true(json_object_get(server, "drained")) ? "drained for maintenance; " : "",
-             json_text_of(server, "reason"),
-             json_is_true(json_object_get(server, "slow")) ? "; far slower than its peers" : "");
+             json_text_of(server, "reason"), avoided[0] ? "; avoided, as " : "", avoided);
 }
 
 static const struct table server_table = {

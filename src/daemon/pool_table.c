@@ -2,7 +2,7 @@
 #include "os/clock.h"
 #include "os/process.h"
 #include "os/socket.h"
-#include "policy/health.h"
+#include "policy/evidence/evidence.h"
 #include "policy/maintenance.h"
 
 #include <stdlib.h>
@@ -131,7 +131,7 @@ static void on_proxy_moved(void *owner)
     TAILQ_FOREACH (entry, &table->entries, entry) {
         sources_restart_requests(entry->sources);
         POOL_FOREACH (server, entry->pool)
-            health_ask_again(server, clock_now());
+            evidence_ask_again(server, clock_now());
     }
 }
 

@@ -3,7 +3,7 @@
 #include "os/clock.h"
 #include "os/log.h"
 #include "os/socket.h"
-#include "policy/health.h"
+#include "policy/evidence/evidence.h"
 #include "policy/members.h"
 
 #include <stdlib.h>
@@ -53,15 +53,15 @@ static void export_server(struct outgoing *outgoing, const struct pool_entry *en
     struct handover_server *recorded = &outgoing->record.servers[index];
     outgoing->servers[index] = server;
     *recorded = (struct handover_server){.address = server->address,
-                                         .state = server->health.state,
-                                         .usable = server->health.usable,
-                                         .age = now - server->health.since,
+                                         .state = server->verdict.state,
+                                         .usable = server->verdict.usable,
+                                         .age = now - server->verdict.since,
                                          .filed = server->sources & SOURCE_BIT(SOURCE_FILE),
                                          .listed = server->sources & SOURCE_BIT(SOURCE_CLUSTER),
                                          .origin = entry->sources->origin};
     text_copy(recorded->pool, sizeof recorded->pool, pool);
     text_copy(recorded->name, sizeof recorded->name, server->name);
-    text_copy(recorded->reason, sizeof recorded->reason, server->health.reason);
+    text_copy(recorded->reason, sizeof recorded->reason, server->verdict.reason);
 }
 
 /* Oldest first over all pools, so that a client which has just opened many can't displace kubelet.
@@ -245,8 +245,8 @@ static void restore_server(struct pool_table *pools, const struct handover_serve
     struct server *server = find_server(entry, recorded);
     if (!server)
         return;
-    health_restore(server, recorded->state, recorded->usable, recorded->reason, recorded->age,
-                   clock_now());
+    pool_restore(server, recorded->state, recorded->usable, recorded->reason, recorded->age,
+                 clock_now());
     restore_sources(entry->sources, server, recorded);
 }
 

@@ -2,7 +2,7 @@
 #ifndef APILB_FORMAT_HELLO_H
 #define APILB_FORMAT_HELLO_H
 
-#include "policy/dial.h"
+#include "policy/plan/dial.h"
 
 #define HELLO_MAX_BYTES ((size_t)32 * 1024) /* with its framing; a longer one is not replayed */
 

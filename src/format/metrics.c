@@ -161,17 +161,17 @@ static void write_servers(struct writer *w)
 {
     for (begin(w, "server_state", "gauge", "1 for the server's health state, 0 for the others."); next_server(w);)
         for (enum state state = 0; state < STATE_COUNT; state++)
-            sample_with(w, "", "state", state_name(state), state == w->server->health.state);
+            sample_with(w, "", "state", state_name(state), state == w->server->verdict.state);
     for (begin(w, "server_fault", "gauge", "1 for the reason why the server is not usable, 0 for the others."); next_server(w);)
         for (enum fault fault = FAULT_NONE + 1; fault < FAULT_COUNT; fault++)
-            sample_with(w, "", "fault", fault_name(fault), fault == w->server->health.fault);
+            sample_with(w, "", "fault", fault_name(fault), fault == w->server->verdict.fault);
     for (begin(w, "server_slow", "gauge", "1 if the server is far slower than its peers."); next_server(w);)
-        sample(w, w->server->health.slow);
+        sample(w, w->server->verdict.slow);
     for (begin(w, "server_certificate_expiry_timestamp_seconds", "gauge", "When its serving certificate, or one that signs it, expires."); next_server(w);)
-        if (w->server->health.certificate_expiry)
-            sample(w, (double)w->server->health.certificate_expiry);
+        if (w->server->trust.expiry)
+            sample(w, (double)w->server->trust.expiry);
     for (begin(w, "server_drained", "gauge", "1 if drain-file lists the server."); next_server(w);)
-        sample(w, w->server->drained);
+        sample(w, w->server->drained_at != 0);
     for (begin(w, "server_connections", "gauge", "Open connections to the server."); next_server(w);)
         sample(w, server_connections(w->server));
     for (begin(w, "server_connections_total", "counter", "Clients given to the server."); next_server(w);)
@@ -182,7 +182,7 @@ static void write_servers(struct writer *w)
         sample(w, (double)w->server->counts.received);
     for (begin(w, "server_dial_failures_total", "counter", "Dials that ended in an error."); next_server(w);)
         sample(w, (double)w->server->counts.dial_failures);
-    for (begin(w, "server_evictions_total", "counter", "Times that all its connections were closed, as dead, failing or drained."); next_server(w);)
+    for (begin(w, "server_evictions_total", "counter", "Troubles for which its connections were closed, as dead, failing or drained."); next_server(w);)
         sample(w, (double)w->server->counts.evictions);
     for (begin(w, "server_dial_duration_seconds", "histogram", "Time to connect for a client."); next_server(w);)
         sample_histogram(w, &w->server->counts.dials);

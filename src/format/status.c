@@ -1,5 +1,6 @@
 #include "format/json.h"
 #include "format/report.h"
+#include "policy/verdict/choice.h"
 
 static const char *const mode_names[] = {
     [DISCOVERY_OFF] = "off",
@@ -53,25 +54,26 @@ static json_t *describe_eviction(const struct eviction *eviction, usec now)
 
 static json_t *describe_server(const struct server *server, usec now)
 {
-    const struct health *health = &server->health;
+    const struct verdict *verdict = &server->verdict;
     json_t *sources = json_array();
     for (enum source source = 0; source < SOURCE_COUNT; source++)
         if (server->sources & SOURCE_BIT(source))
             sources = json_push(sources, json_string(source_name(source)));
     /* clang-format off */
-    return json_pack("{so so so ss so so sb sb sb so so so si so}",
+    return json_pack("{so so so ss so so so sb sb sb so so so si so}",
         "address", json_clean_or_null(server_label(server).text),
         "name", json_clean_or_null(server->name),
         "sources", sources,
-        "state", state_name(health->state),
-        "fault", json_clean_or_null(fault_name(health->fault)),
-        "reason", json_clean_or_null(health->reason),
-        "slow", health->slow,
-        "drained", server->drained,
-        "usable", health->usable,
-        "state_seconds", seconds(true, now - health->since),
-        "latency_seconds", seconds(health->latency_count, health->latency),
-        "certificate_expiry", number(health->certificate_expiry, health->certificate_expiry),
+        "state", state_name(verdict->state),
+        "fault", json_clean_or_null(fault_name(verdict->fault)),
+        "reason", json_clean_or_null(verdict->reason),
+        "avoided", json_clean_or_null(choice_why_avoided(server, now)),
+        "slow", verdict->slow,
+        "drained", server->drained_at != 0,
+        "usable", verdict->usable,
+        "state_seconds", seconds(true, now - verdict->since),
+        "latency_seconds", seconds(server->evidence.latency_count, server->evidence.latency),
+        "certificate_expiry", number(server->trust.expiry, server->trust.expiry),
         "connections", server_connections(server),
         "last_eviction", describe_eviction(&server->eviction, now));
     /* clang-format on */

@@ -2,7 +2,7 @@
 #ifndef APILB_POLICY_CONNECTION_H
 #define APILB_POLICY_CONNECTION_H
 
-#include "policy/pool.h"
+#include "policy/server.h"
 
 /* Every connection is attached, and later detached. */
 void pool_attach(struct pool_connection *connection, struct server *server, usec now);

@@ -1,6 +1,6 @@
 #include "policy/discovery.h"
 #include "base/random.h"
-#include "policy/choice.h"
+#include "policy/verdict/choice.h"
 
 /* In polling intervals. */
 #define RETRY_BETTER_MODE 30
@@ -13,8 +13,9 @@
 #define EARLY_POLL SECOND
 #define WATCH_TIME (5 * MINUTE)
 #define MIN_GOOD_WATCH (5 * SECOND) /* a watch that lasts this long did not fail */
-#define MAX_FAILED_WATCHES 4        /* then poll for a while */
-#define MAX_FAILED_LISTS 2          /* then read Endpoints for a while */
+#define MAX_SERVERS_TRIED 5
+#define MAX_FAILED_WATCHES 4 /* then poll for a while */
+#define MAX_FAILED_LISTS 2   /* then read Endpoints for a while */
 
 static bool is_refusal(int status)
 {
@@ -27,12 +28,13 @@ struct server *api_server_find(const struct api_server *api, struct pool *apiser
                         &(struct member){.address = api->host.address, .name = api->host.name});
 }
 
-/* Each move costs a handshake. Once every server has failed in turn, the cause is common to all,
- * so stay on the open connection and move only now and then. */
+/* Each move costs a handshake. Once several servers have failed in turn, the cause is common to
+ * all, so stay on the open connection and move only now and then. */
 static bool should_move(const struct api_server *api, const struct pool *apiservers, usec interval,
                         usec now)
 {
-    return api->failed && (!api->connected || api->moves + 1 < pool_count_usable(apiservers) ||
+    return api->failed && (!api->connected ||
+                           api->moves + 1 < MIN(pool_count_usable(apiservers), MAX_SERVERS_TRIED) ||
                            now >= api->moved_at + MOVE_GAP * interval);
 }
 
@@ -45,7 +47,7 @@ struct server *api_server_choose(struct api_server *api, struct pool *apiservers
         return current;
     struct server *best = choice_api_server(apiservers, move ? current : NULL, now);
     /* A server with no verdict will soon have one. */
-    if (!best || (best->health.state == STATE_UNKNOWN && !best->health.usable))
+    if (!best || (best->verdict.state == STATE_UNKNOWN && !best->verdict.usable))
         return NULL;
     *api = (struct api_server){.host = server_host(best),
                                .moves = api->moves + move,
@@ -65,7 +67,8 @@ void api_server_replied(struct api_server *api, int status, bool valid)
 bool api_server_should_leave(const struct api_server *api, struct pool *apiservers)
 {
     const struct server *server = api_server_find(api, apiservers);
-    return !server || !server->sources || (!server->health.usable && pool_count_usable(apiservers));
+    return !server || !server->sources ||
+           (!server->verdict.usable && pool_count_usable(apiservers));
 }
 
 static void schedule(struct discovery *discovery, enum discovery_step step, usec wait, usec now)
@@ -182,6 +185,10 @@ bool discovery_finish(struct discovery *discovery, const struct discovery_result
     }
     if (step == STEP_LIST && is_refusal(result->status)) {
         schedule(discovery, step, RETRY_FORBIDDEN * discovery->interval, now);
+    } else if (!result->status && discovery->failures &&
+               now - discovery->began_at >= REQUEST_TIMEOUT) {
+        /* A request that times out costs a handshake, as a move does. */
+        schedule(discovery, step, MOVE_GAP * discovery->interval, now);
     } else if (!result->valid) {
         back_off(discovery, step, now);
     } else if (step == STEP_LIST && result->has_version && now >= discovery->watch_again_at) {
@@ -208,7 +215,7 @@ void discovery_follow_health(struct discovery *discovery, const struct pool *api
 
 bool discovery_uses_cache(const struct pool *apiservers)
 {
-    return !pool_count_usable(apiservers);
+    return !pool_count_usable(apiservers) || apiservers->survey.reads_stall;
 }
 
 usec discovery_poll_delay(uint64_t *random, usec interval, int status, usec retry_after)

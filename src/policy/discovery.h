@@ -80,8 +80,8 @@ bool discovery_finish(struct discovery *discovery, const struct discovery_result
 /* Polls early if an apiserver's health has changed, since the list may have too. */
 void discovery_follow_health(struct discovery *discovery, const struct pool *apiservers, usec now);
 
-/* Whether to read with resourceVersion=0. A cache can be stale, so only while no server is usable:
- * etcd may then be down, and any other read would hang. */
+/* Whether to read with resourceVersion=0. A cache can be stale, so only while no server is usable
+ * or reads stall on all: etcd may then be down, and any other read would hang. */
 bool discovery_uses_cache(const struct pool *apiservers);
 /* The wait after a reply before a plain poll, such as that of Leases, is made again. */
 usec discovery_poll_delay(uint64_t *random, usec interval, int status, usec retry_after);

@@ -1,7 +1,11 @@
 #include "policy/members.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "policy/private.h"
+#include "policy/evidence/evidence.h"
+#include "policy/maintenance.h"
+#include "policy/plan/plan.h"
+#include "policy/verdict/choice.h"
+#include "policy/verdict/state.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -57,8 +61,12 @@ struct server *members_get(struct pool *pool, const struct member *member, usec 
     struct host_text label = server_label(server);
     server->affinity = hash_bytes(pool->identity, label.text, strlen(label.text));
     TAILQ_INIT(&server->connections);
-    health_init(server, now);
+    server->spread = (unsigned)random_below(&pool->random, 1001);
+    evidence_init(server, now);
+    state_init(server, now);
+    news_init(server);
     choice_classify(server);
+    maintenance_classify(server, now);
     TAILQ_INSERT_TAIL(&pool->servers, server, entry);
     pool->server_count++;
     return server;
@@ -73,18 +81,19 @@ static void set_sources(struct server *server, unsigned sources, usec now)
     pool_wake(server->pool, now);
 }
 
-static void set_name(struct server *server, const char *name)
+static void set_name(struct server *server, const char *name, usec now)
 {
     if (server->address.family == AF_UNSPEC || strcmp(server->name, name) == 0)
         return;
     text_copy(server->name, sizeof server->name, name);
     choice_classify(server);
+    maintenance_classify(server, now);
 }
 
 /* Of two servers that were delisted together, forget the unusable one first. */
 static bool is_staler(const struct server *a, const struct server *b)
 {
-    return a->delisted_at != b->delisted_at ? a->delisted_at < b->delisted_at : !a->health.usable;
+    return a->delisted_at != b->delisted_at ? a->delisted_at < b->delisted_at : !a->verdict.usable;
 }
 
 static void bound_former(struct pool *pool, usec now)
@@ -114,7 +123,7 @@ static void omit(struct server *server, enum source source, usec now)
         sources = (sources & ~SOURCES_LEARNED) | FORMER;
     }
     if (!(sources & NAMED))
-        set_name(server, "");
+        set_name(server, "", now);
     set_sources(server, sources, now);
 }
 
@@ -124,7 +133,7 @@ static void include(struct server *server, enum source source, const struct memb
     unsigned sources = server->sources;
     if (SOURCE_BIT(source) & NAMED) {
         if (member->name || !(sources & NAMED & ~SOURCE_BIT(source)))
-            set_name(server, member->name ? member->name : "");
+            set_name(server, member->name ? member->name : "", now);
     } else {
         sources &= NAMED; /* the three learned sources exclude each other */
         server->delisted_at = member->delisted_at;
@@ -194,10 +203,14 @@ bool members_next(struct server *server, struct pass *pass, struct action *actio
     TAILQ_REMOVE(&pool->servers, server, entry);
     set_put(&pool->slots, server->slot, false);
     pool->server_count--;
-    if (pool->sticky == server)
-        pool->sticky = NULL;
-    closing_forget(server);
+    choice_forget(server);
     pool->forgotten = server;
     *action = (struct action){.kind = ACTION_FORGET, .server = server};
     return true;
+}
+
+void members_free_forgotten(struct pool *pool)
+{
+    free(pool->forgotten);
+    pool->forgotten = NULL;
 }

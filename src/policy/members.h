@@ -2,7 +2,7 @@
 #ifndef APILB_POLICY_MEMBERS_H
 #define APILB_POLICY_MEMBERS_H
 
-#include "policy/pool.h"
+#include "policy/action.h"
 
 #define FORMER_MAX_COUNT 16
 #define FORMER_MAX_AGE (HOUR * 24 * 7)
@@ -38,5 +38,10 @@ struct server *members_find(struct pool *pool, const struct member *member);
 /* Finds a server, or adds it with no source; then it leaves at the next pool_next() unless it is
  * listed or has a connection. NULL for want of memory or room. */
 struct server *members_get(struct pool *pool, const struct member *member, usec now);
+
+/* For pool.c. */
+struct pass;
+bool members_next(struct server *server, struct pass *pass, struct action *action);
+void members_free_forgotten(struct pool *pool);
 
 #endif

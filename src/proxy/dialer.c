@@ -2,6 +2,7 @@
 #include "format/hello.h"
 #include "os/clock.h"
 #include "os/log.h"
+#include "policy/evidence/answer.h"
 #include "proxy/prober.h"
 
 #include <errno.h>
@@ -130,9 +131,22 @@ static void log_failed_client(struct dialers *set)
                     set->pool->counts.failed_clients);
 }
 
+/* An attempt that began before its server was known to loop must not win either. */
+static void fail_looping_attempts(struct dialer *dialer)
+{
+    for (size_t i = 0; i < DIAL_WIDTH; i++) {
+        const struct attempt *attempt = &dialer->dial.attempts[i];
+        struct failure failure;
+        if (attempt->phase == ATTEMPT_UNUSED || !prober_has_loop(attempt->server))
+            continue;
+        failure_set(&failure, FAILURE_REFUSED, LOOP_REASON);
+        fail_attempt(dialer, i, &failure);
+    }
+}
+
 static bool take_steps(struct dialer *dialer)
 {
-
+    fail_looping_attempts(dialer);
     for (;;) {
         size_t index;
         switch (dial_next(&dialer->dial, clock_now(), &index)) {
@@ -182,6 +196,11 @@ static void run(void *owner)
             return;
         connected = failed = false;
         for (size_t i = 0; i < DIAL_WIDTH; i++) {
+            /* Its first byte stays unread while its server is being checked. */
+            if (dialer->dial.attempts[i].phase == ATTEMPT_ANSWERED) {
+                channel_want(dialer->sockets[i].connector.channel, 0);
+                connected = true;
+            }
             if (dialer->dial.attempts[i].phase != ATTEMPT_CONNECTED)
                 continue;
             int cause = send_kept_bytes(dialer, i);

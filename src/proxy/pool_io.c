@@ -10,16 +10,16 @@
 static void log_health(const struct action *action)
 {
     const struct server *server = action->server;
-    const struct health *health = &server->health;
+    const struct verdict *verdict = &server->verdict;
     if (action->silences)
         log_info(
             "%s: %s is %s: %s (it was silent %u more time%s, and has now answered for a minute)",
-            server->pool->name, server_label(server).text, state_name(health->state),
-            health->reason, action->silences, action->silences == 1 ? "" : "s");
+            server->pool->name, server_label(server).text, state_name(verdict->state),
+            verdict->reason, action->silences, action->silences == 1 ? "" : "s");
     else
-        log_line(health->fault ? LOG_WARNING : LOG_INFO, "%s: %s is %s: %s (was %s for %s)",
-                 server->pool->name, server_label(server).text, state_name(health->state),
-                 health->reason, state_name(action->was), duration_brief(action->lasted).text);
+        log_line(verdict->fault ? LOG_WARNING : LOG_INFO, "%s: %s is %s: %s (was %s for %s)",
+                 server->pool->name, server_label(server).text, state_name(verdict->state),
+                 verdict->reason, state_name(action->was), duration_brief(action->lasted).text);
 }
 
 static void log_listing(const struct action *action)
@@ -40,70 +40,73 @@ static void log_listing(const struct action *action)
                  action->was_listed_by ? "has new sources" : "is added", sources);
 }
 
-static void reset_connections(struct server *server)
+static void reset_connections(struct server *server, bool all)
 {
-    while (!TAILQ_EMPTY(&server->connections))
-        connection_reset(TAILQ_FIRST(&server->connections));
+    for (struct pool_connection *each = TAILQ_FIRST(&server->connections), *next; each;
+         each = next) {
+        next = TAILQ_NEXT(each, entry);
+        if (all || each->chosen)
+            connection_reset(each);
+    }
 }
 
-static void note_clients(struct server *server)
+/* Adds the first clients to the eviction's record, and names them in `text`. */
+static void note_clients(const struct action *action, struct buffer *text)
 {
+    struct address *clients = action->server->eviction.clients;
     const struct pool_connection *connection;
-    size_t count = 0;
-    TAILQ_FOREACH (connection, &server->connections, entry) {
-        server->eviction.clients[count] = socket_peer_address(connection_client_fd(connection));
-        count += server->eviction.clients[count].family != AF_UNSPEC;
-        if (count == EVICTION_MAX_CLIENTS)
-            break;
+    unsigned named = 0, recorded = 0;
+    while (recorded < EVICTION_MAX_CLIENTS && clients[recorded].family != AF_UNSPEC)
+        recorded++;
+    TAILQ_FOREACH (connection, &action->server->connections, entry) {
+        if (!connection->chosen || named == EVICTION_MAX_CLIENTS)
+            continue;
+        struct address client = socket_peer_address(connection_client_fd(connection));
+        if (client.family == AF_UNSPEC)
+            continue;
+        buffer_printf(text, "%s%s", named++ ? ", " : "; clients: ", address_format(&client).text);
+        if (recorded < EVICTION_MAX_CLIENTS)
+            clients[recorded++] = client;
     }
+    if (named && named < action->count)
+        buffer_printf(text, " and %u more", action->count - named);
 }
 
 static void log_eviction(const struct action *action)
 {
     const struct server *server = action->server;
-    const struct eviction *eviction = &server->eviction;
     struct buffer clients = {0};
-    unsigned named = 0;
-    for (; named < EVICTION_MAX_CLIENTS && eviction->clients[named].family != AF_UNSPEC; named++)
-        buffer_printf(&clients, "%s%s",
-                      named ? ", " : "; clients: ", address_format(&eviction->clients[named]).text);
-    if (named && named < eviction->count)
-        buffer_printf(&clients, " and %u more", eviction->count - named);
+    note_clients(action, &clients);
     log_line(
-        action->maintenance ? LOG_INFO : LOG_WARNING,
+        action->planned ? LOG_INFO : LOG_WARNING,
         "%s: closing %u connection%s to %s: it has been %s for %s, and another server is usable%s",
-        server->pool->name, eviction->count, eviction->count == 1 ? "" : "s",
-        server_label(server).text,
-        action->maintenance                     ? "drained"
-        : action->close_reason == CLOSE_DEAD    ? "silent"
-        : action->close_reason == CLOSE_FAILING ? "failing"
-                                                : "unready",
-        duration_brief(action->lasted).text, clients.data ? clients.data : "");
+        server->pool->name, action->count, action->count == 1 ? "" : "s", server_label(server).text,
+        action->trouble, duration_brief(action->lasted).text, clients.data ? clients.data : "");
     buffer_clear(&clients);
 }
 
 static void close_connections(const struct action *action)
 {
     struct server *server = action->server;
-    if (action->connection) {
+    if (action->close_reason == CLOSE_REBALANCED)
         log_info("%s: moving a connection from %s to rebalance, after %s", server->pool->name,
-                 server_label(server).text,
-                 duration_brief(clock_now() - action->connection->opened_at).text);
-        connection_reset(action->connection);
-        return;
-    }
-    note_clients(server);
-    log_eviction(action);
-    reset_connections(server);
+                 server_label(server).text, duration_brief(action->lasted).text);
+    else
+        log_eviction(action);
+    reset_connections(server, false);
 }
 
 static void carry_out(struct pool_io *io, const struct action *action)
 {
     switch (action->kind) {
-    case ACTION_PROBE:
-    case ACTION_PING:
-    case ACTION_RECHECK:
-        prober_ask(&io->probers, action);
+    case ACTION_ASK:
+        prober_ask(&io->probers, action->server, &action->question);
+        break;
+    case ACTION_ABANDON:
+        prober_abandon_rechecks(action->server);
+        break;
+    case ACTION_VETTED:
+        dialer_wake_all(&io->dialers);
         break;
     case ACTION_CLOSE:
         close_connections(action);
@@ -159,7 +162,7 @@ void pool_io_free(struct pool_io *io)
         dialer_reset(LIST_FIRST(&io->dialers.all));
     struct server *server;
     POOL_FOREACH (server, io->pool) {
-        reset_connections(server);
+        reset_connections(server, true);
         prober_free(server);
     }
     tracking_timer_stop(&io->timer);

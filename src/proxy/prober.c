@@ -2,20 +2,18 @@
 #include "format/hello.h"
 #include "os/clock.h"
 #include "os/log.h"
-#include "policy/health.h"
+#include "policy/evidence/evidence.h"
 
 #include <assert.h>
 #include <stdlib.h>
 
-#define SLOTS (2 + RECHECKS_IN_FLIGHT)
+#define SLOTS (CHECK_COUNT + RECHECKS)
 
-/* One HTTP connection, and the request on it. */
+/* One HTTP connection, and the question on it. Each is made on first use. */
 struct slot {
     struct prober *prober;
     struct http_client *client;
-    enum action_kind kind;
-    enum check check;
-    usec asked_at;
+    struct question question;
     bool busy, identified, sent_seed_name, proxied;
     bool stale; /* its connection must not be used again */
 };
@@ -23,28 +21,53 @@ struct slot {
 struct prober {
     struct probers *set;
     struct server *server;
-    struct slot slots[SLOTS];
+    struct slot *slots[SLOTS]; /* NULL after the last */
     bool has_loop;
     bool loop_seen; /* since the latest probe ended */
 };
 
-/* Returns as health_rechecked(). */
-static bool report(struct probers *set, struct server *server, enum action_kind kind,
-                   enum check check, const struct answer *answer)
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `slot` is declared here. */
+#define EACH_SLOT(slot, prober)                                                                    \
+    for (struct slot *const *next = (prober)->slots, *slot;                                        \
+         next < (prober)->slots + SLOTS && (slot = *next); next++)
+
+static enum keeping report(struct probers *set, struct server *server,
+                           const struct question *question, const struct answer *answer)
 {
-    if (answer->verdict == VERDICT_LOCAL_ERROR && log_may_repeat(&set->quiet_until))
+    if (answer->outcome == OUTCOME_LOCAL_ERROR && log_may_repeat(&set->quiet_until))
         log_warning("%s: can't dial, through no fault of a server: %s", server->pool->name,
                     answer->reason);
-    if (kind == ACTION_RECHECK)
-        return health_rechecked(server, check, answer, clock_now());
-    (kind == ACTION_PROBE ? health_probed : health_pinged)(server, answer, clock_now());
-    return false;
+    return evidence_answered(server, question, answer, clock_now());
 }
 
 static void close_slot(struct slot *slot)
 {
     http_client_close(slot->client);
     slot->busy = slot->stale = false;
+}
+
+static void keep_alone(struct slot *kept)
+{
+    EACH_SLOT (slot, kept->prober) {
+        if (slot == kept)
+            continue;
+        slot->stale = true;
+        if (!slot->busy || (slot->question.recheck && kept->question.recheck))
+            close_slot(slot);
+    }
+}
+
+/* Only a probe that has reached a real server on a new connection shows that a loop has ended. */
+static void judge_loop(struct prober *prober, const struct question *question,
+                       struct failure *failure)
+{
+    if (prober->loop_seen)
+        failure_set(failure, FAILURE_REFUSED, LOOP_REASON);
+    if (question->check != CHECK_READY || !question->fresh)
+        return;
+    prober->loop_seen = false;
+    prober->has_loop &= failure->kind != FAILURE_NONE && failure->kind != FAILURE_UNTRUSTED &&
+                        failure->kind != FAILURE_INCOMPATIBLE;
 }
 
 static void on_done(const struct http_result *result, void *owner)
@@ -62,139 +85,141 @@ static void on_done(const struct http_result *result, void *owner)
                             .round_trip = result->round_trip};
     struct failure failure = result->failure;
     slot->busy = false;
-    if (prober->loop_seen)
-        failure_set(&failure, FAILURE_REFUSED, LOOP_REASON);
-    if (slot->kind == ACTION_PROBE) {
-        prober->has_loop = prober->loop_seen;
-        prober->loop_seen = false;
-    }
-    answer_judge(&answer, slot->check, &prober->set->config->probe, &failure,
+    judge_loop(prober, &slot->question, &failure);
+    answer_judge(&answer, slot->question.check, &prober->set->config->probe, &failure,
                  result->reply.body.data, &reason);
-    if (!report(prober->set, prober->server, slot->kind, slot->check, &answer))
-        return;
-    for (struct slot *other = prober->slots; other < prober->slots + SLOTS; other++)
-        if (other != slot)
-            close_slot(other);
+    enum keeping keeping = report(prober->set, prober->server, &slot->question, &answer);
+    if (keeping == KEEP_ALONE) {
+        slot->stale = false;
+        keep_alone(slot);
+    } else if (keeping == DISCARD || slot->stale) {
+        close_slot(slot);
+    }
 }
 
 static void on_connected(void *owner)
 {
     const struct slot *slot = owner;
-    if (slot->kind == ACTION_PROBE)
-        health_accepted(slot->prober->server, clock_now());
+    evidence_connected(slot->prober->server, &slot->question, clock_now());
 }
 
 static void on_sent(void *owner)
 {
     const struct slot *slot = owner;
-    if (slot->kind == ACTION_PROBE)
-        health_probe_sent(slot->prober->server, clock_now());
+    evidence_written(slot->prober->server, &slot->question, clock_now());
 }
 
-/* A recheck must be answered in full: a server whose handlers hang still makes handshakes. */
 static void on_heard(void *owner)
 {
     const struct slot *slot = owner;
     routes_note_heard(slot->prober->set->upstream->routes, slot->proxied);
-    if (slot->kind != ACTION_RECHECK)
-        health_heard(slot->prober->server, clock_now());
+    evidence_heard(slot->prober->server, clock_now());
 }
 
-static struct prober *prober_new(struct probers *set, struct server *server)
+static struct prober *prober_of(struct probers *set, struct server *server)
 {
-    static const struct http_handlers handlers = {
-        .connected = on_connected, .sent = on_sent, .heard = on_heard, .done = on_done};
-    struct prober *prober = server->owner = calloc(1, sizeof *prober);
-    if (!prober)
-        return NULL;
-    prober->set = set;
-    prober->server = server;
-    for (struct slot *slot = prober->slots; slot < prober->slots + SLOTS; slot++) {
-        slot->prober = prober;
-        if (!(slot->client = http_client_new(set->upstream->loop, &handlers, slot))) {
-            prober_free(server);
-            return NULL;
-        }
-    }
+    struct prober *prober = server->owner;
+    if (!prober && (prober = server->owner = malloc(sizeof *prober)))
+        *prober = (struct prober){.set = set, .server = server};
     return prober;
 }
 
 void prober_free(struct server *server)
 {
     struct prober *prober = server->owner;
-    for (size_t i = 0; prober && i < SLOTS; i++)
-        http_client_free(prober->slots[i].client);
+    for (size_t i = 0; prober && i < SLOTS && prober->slots[i]; i++) {
+        http_client_free(prober->slots[i]->client);
+        free(prober->slots[i]);
+    }
     free(prober);
     server->owner = NULL;
 }
 
-/* A kept connection of the right kind is best. Next is none, so that a connection of the other kind
- * stays open. A recheck needs a new one. */
-static int slot_merit(const struct slot *slot, const struct action *action, bool identified)
+/* NULL for want of memory. */
+static struct slot *add_slot(struct prober *prober)
 {
-    if (!http_client_is_open(slot->client))
-        return 1;
-    return action->kind != ACTION_RECHECK && slot->identified == identified ? 2 : 0;
+    static const struct http_handlers handlers = {
+        .connected = on_connected, .sent = on_sent, .heard = on_heard, .done = on_done};
+    size_t count = 0;
+    while (count < SLOTS && prober->slots[count])
+        count++;
+    assert(count < SLOTS);
+    struct slot *slot = malloc(sizeof *slot);
+    if (!slot)
+        return NULL;
+    *slot = (struct slot){.prober = prober,
+                          .client = http_client_new(prober->set->upstream->loop, &handlers, slot)};
+    if (slot->client)
+        return prober->slots[count] = slot;
+    free(slot);
+    return NULL;
 }
 
-/* Abandons what this request replaces, and returns a free slot. */
-static struct slot *take_slot(struct prober *prober, const struct action *action, bool identified)
+/* Abandons what this question replaces, and returns a free slot. A kept connection of the right
+ * kind is best. Next is none, so that the kept ones stay open until a new one is known to work. */
+static struct slot *take_slot(struct prober *prober, const struct question *question,
+                              bool identified)
 {
-    struct slot *best = NULL, *oldest = NULL;
-    unsigned in_flight = 0;
-    for (struct slot *slot = prober->slots; slot < prober->slots + SLOTS; slot++) {
-        if (!slot->busy || slot->kind != action->kind)
-            continue;
-        in_flight++;
-        if (!oldest || slot->asked_at < oldest->asked_at)
-            oldest = slot;
-    }
-    if (oldest && (action->kind != ACTION_RECHECK || in_flight == RECHECKS_IN_FLIGHT))
-        close_slot(oldest);
-    for (struct slot *slot = prober->slots; slot < prober->slots + SLOTS; slot++) {
-        slot->stale |= action->reconnect;
-        if (!slot->busy && slot->stale)
+    struct slot *kept = NULL, *closed = NULL, *other = NULL;
+    size_t count = 0;
+    EACH_SLOT (slot, prober) {
+        count++;
+        if (slot->busy && !slot->question.recheck && !question->recheck &&
+            slot->question.check == question->check)
             close_slot(slot);
-        if (!slot->busy &&
-            (!best || slot_merit(slot, action, identified) > slot_merit(best, action, identified)))
-            best = slot;
+        if (slot->busy)
+            continue;
+        bool suits = !question->fresh && slot->identified == identified;
+        struct slot **kind = !http_client_is_open(slot->client) ? &closed : suits ? &kept : &other;
+        *kind = *kind ? *kind : slot;
     }
-    assert(best);
-    if (action->kind == ACTION_RECHECK)
-        close_slot(best);
-    return best;
+    if (kept || closed)
+        return kept ? kept : closed;
+    if (count < SLOTS)
+        return add_slot(prober);
+    assert(other);
+    close_slot(other);
+    return other;
 }
 
-void prober_ask(struct probers *set, const struct action *action)
+void prober_ask(struct probers *set, struct server *server, const struct question *question)
 {
-    struct prober *prober = action->server->owner;
-    if (!prober && !(prober = prober_new(set, action->server))) {
-        report(set, action->server, action->kind, action->check,
-               &(struct answer){.verdict = VERDICT_LOCAL_ERROR, .reason = "out of memory"});
+    struct request request;
+    request_prepare_probe(&request, set->upstream, set->config, server, question);
+    struct prober *prober = prober_of(set, server);
+    struct slot *slot = prober ? take_slot(prober, question, request.http.peer.identify) : NULL;
+    if (!slot) {
+        report(set, server, question,
+               &(struct answer){.outcome = OUTCOME_LOCAL_ERROR, .reason = "out of memory"});
         return;
     }
-    struct request request;
-    request_prepare_probe(&request, set->upstream, set->config, action);
-    struct slot *slot = take_slot(prober, action, request.http.peer.identify);
     slot->busy = true;
-    slot->asked_at = clock_now();
-    slot->kind = action->kind;
-    slot->check = action->check;
+    slot->question = *question;
     slot->sent_seed_name = request.sends_seed_name;
     slot->identified = request.http.peer.identify;
     slot->proxied = request.http.route.proxied;
-    if (action->kind == ACTION_PING)
+    if (question->check == CHECK_LIFE && server->verdict.state != STATE_DEAD)
         routes_note_silence(set->upstream->routes, &request.http.route);
     http_client_get(slot->client, &request.http);
 }
 
+void prober_abandon_rechecks(struct server *server)
+{
+    struct prober *prober = server->owner;
+    if (!prober)
+        return;
+    EACH_SLOT (slot, prober)
+        if (slot->busy && slot->question.recheck)
+            close_slot(slot);
+}
+
 void prober_note_loop(struct probers *set, struct server *server)
 {
-    struct prober *prober = server->owner ? server->owner : prober_new(set, server);
+    struct prober *prober = prober_of(set, server);
     if (!prober)
         return;
     if (!prober->has_loop)
-        health_ask_again(server, clock_now());
+        evidence_ask_again(server, clock_now());
     prober->has_loop = prober->loop_seen = true;
 }
 
@@ -210,8 +235,10 @@ bool prober_refuse_own_hello(struct pool *pool, const struct buffer *hello)
     struct server *server;
     POOL_FOREACH (server, pool) {
         const struct prober *prober = server->owner;
-        for (size_t i = 0; random && prober && i < SLOTS; i++) {
-            if (!http_client_sent_random(prober->slots[i].client, random))
+        if (!random || !prober)
+            continue;
+        EACH_SLOT (slot, prober) {
+            if (!http_client_sent_random(slot->client, random))
                 continue;
             prober_note_loop(prober->set, server);
             return true;

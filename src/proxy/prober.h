@@ -1,5 +1,5 @@
-/* Sends probes, pings and rechecks, and reports their answers to the policy. Each server has one
- * kept-alive connection, and others only while that is busy. */
+/* Sends the policy's questions, and reports what becomes of them. Each server has one kept-alive
+ * connection, and others only while that is busy. */
 #ifndef APILB_PROXY_PROBER_H
 #define APILB_PROXY_PROBER_H
 
@@ -12,9 +12,10 @@ struct probers {
     usec quiet_until; /* about local errors */
 };
 
-/* Carries out an ACTION_PROBE, ACTION_PING or ACTION_RECHECK. A server's prober is made on first
- * use, and is its `owner`. */
-void prober_ask(struct probers *set, const struct action *action);
+/* These carry out ACTION_ASK and ACTION_ABANDON. A server's prober is made on first use, and is its
+ * `owner`. */
+void prober_ask(struct probers *set, struct server *server, const struct question *question);
+void prober_abandon_rechecks(struct server *server);
 void prober_free(struct server *server);
 
 #define LOOP_REASON "it leads back to apilb itself"

@@ -1,8 +1,8 @@
 #include "sources/seeds.h"
 #include "os/clock.h"
 #include "os/log.h"
-#include "policy/choice.h"
 #include "policy/members.h"
+#include "policy/verdict/choice.h"
 #include "sources/seed_file.h"
 #include "upstream/name.h"
 
@@ -94,8 +94,8 @@ static bool is_left_to_proxy(const struct seeds *seeds, const struct host *host,
             proxied = true;
             continue;
         }
-        bool untried = !server || server->health.state == STATE_UNKNOWN;
-        if ((server && server->health.usable) || (untried && !listed))
+        bool untried = !server || server->verdict.state == STATE_UNKNOWN;
+        if ((server && server->verdict.usable) || (untried && !listed))
             return false;
         proxied |= routes_find(routes, host->name, &member.address, port).proxied;
     }
@@ -259,7 +259,7 @@ void seeds_follow_health(struct seeds *seeds)
         const struct server *server;
         POOL_FOREACH (server, seeds->pool)
             may_work |= leads_to(seeds->names[i], server) &&
-                        (server->health.usable || server->health.state == STATE_UNKNOWN);
+                        (server->verdict.usable || server->verdict.state == STATE_UNKNOWN);
         name_set_urgent(seeds->names[i], !may_work);
     }
     if (seeds->name_count && routes_have_proxy(seeds->upstream->routes))

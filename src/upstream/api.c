@@ -1,7 +1,7 @@
 #include "upstream/api.h"
 #include "format/json.h"
 #include "os/clock.h"
-#include "policy/health.h"
+#include "policy/evidence/evidence.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +23,7 @@ static void on_heard(void *owner)
     struct api *api = owner;
     struct server *server = api_server_find(&api->server, api->apiservers);
     if (server)
-        health_heard(server, clock_now());
+        evidence_heard(server, clock_now());
 }
 
 static bool on_line(const char *line, size_t length, void *owner)
@@ -50,7 +50,7 @@ static void on_done(const struct http_result *result, void *owner)
                                   : "");
     struct server *server = api_server_find(&api->server, api->apiservers);
     if (server && status == 200 && api->reads_etcd)
-        health_polled(server, result->latency, clock_now());
+        evidence_polled(server, result->latency, clock_now());
     api->what = NULL;
     bool valid = api->handlers->done(reply, status == 200 ? NULL : error.text, api->owner);
     api_server_replied(&api->server, status, valid && status == 200);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define TOKEN_MAX_BYTES 16384
+#define NODE_LEASES "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 /* One reading of the files. Of the errors given to note(), only the first of the most severe is
  * reported. Those given to add_notice() always are. */
@@ -34,6 +35,7 @@ void credentials_free(struct credentials *credentials)
     kubeconfig_free(credentials->kubeconfig);
     tls_free(credentials->tls);
     buffer_clear(&credentials->token);
+    buffer_clear(&credentials->lease_path);
     free(credentials);
 }
 
@@ -147,6 +149,15 @@ static void load_certificate(struct load *load, const struct kubeconfig *kubecon
     buffer_clear(&own_key_pem);
 }
 
+static void find_lease(struct credentials *credentials)
+{
+    struct host_text user = tls_identity_name(credentials->tls);
+    const char *name = text_after(user.text, "system:node:");
+    buffer_clear(&credentials->lease_path);
+    if (name && *name && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789.-")])
+        buffer_printf(&credentials->lease_path, NODE_LEASES "/%s", name);
+}
+
 static bool is_valid_token(const char *token)
 {
     size_t length = 0;
@@ -219,6 +230,7 @@ bool credentials_refresh(struct credentials *credentials, const struct config *c
     else
         load_ca(&load, &kubeconfig->ca);
     load_certificate(&load, kubeconfig);
+    find_lease(credentials);
     load_token(&load, &kubeconfig->token);
     if (load.notice_fault != CREDENTIALS_NO_CA_FILE || kubeconfig->unsupported)
         note_missing(&load, kubeconfig);

@@ -25,7 +25,8 @@ struct credentials {
     struct kubeconfig *kubeconfig; /* the last that could be read, or NULL */
     struct tls *tls;
     struct buffer token;
-    struct error last_error; /* why something is missing or stale; empty if nothing is */
+    struct buffer lease_path; /* of the node that the certificate names; empty if it names none */
+    struct error last_error;  /* why something is missing or stale; empty if nothing is */
     enum credentials_fault fault;
     uint64_t ca_hash, identity_hash, hash;
 };

@@ -78,7 +78,7 @@ static void prepare(struct request *request, const struct upstream *upstream,
             request->client_name = request_client_name(upstream, pool);
             peer->client_name = request->client_name.text;
         }
-        name_peer(request, kubeconfig, given, server->health.probing.omit_sni);
+        name_peer(request, kubeconfig, given, server->trust.omit_sni);
         peer->address = request->ip;
         request->http.tls = credentials->tls;
         peer->verify = scheme != SCHEME_TLS && tls_has_authorities(credentials->tls);
@@ -102,24 +102,32 @@ void request_prepare(struct request *request, const struct upstream *upstream,
     prepare(request, upstream, pool, server, server->address.port, scheme);
 }
 
+/* Priority and fairness never queues /livez or /readyz, and queues a node's Lease apart from its
+ * other requests. */
+static const char *path_of(enum check check, const struct credentials *credentials)
+{
+    if (check == CHECK_HEARTBEAT && credentials->lease_path.data)
+        return credentials->lease_path.data;
+    return check == CHECK_LIFE    ? "/livez?exclude=etcd"
+           : check == CHECK_READY ? "/readyz"
+                                  : READ_PATH;
+}
+
 void request_prepare_probe(struct request *request, const struct upstream *upstream,
-                           const struct pool_config *pool, const struct action *action)
+                           const struct pool_config *pool, const struct server *server,
+                           const struct question *question)
 {
     const struct probe_config *probe = &pool->probe;
-    const struct server *server = action->server;
-    enum scheme scheme = action->anonymous ? SCHEME_ANONYMOUS : SCHEME_NODE;
+    enum scheme scheme = question->anonymous ? SCHEME_ANONYMOUS : SCHEME_NODE;
     if (probe->kind == PROBE_TCP || probe->kind == PROBE_HTTP)
         scheme = SCHEME_PLAIN;
     else if (probe->kind == PROBE_HTTPS && strcmp(pool->name, "apiserver") != 0)
         scheme = SCHEME_TLS;
     prepare(request, upstream, pool, server, probe->port ? probe->port : server->address.port,
             scheme);
-    request->http.peer.lenient = action->unverified;
+    request->http.peer.lenient = question->unverified;
     request->http.path = probe->path;
-    /* Priority and fairness never queues /livez or /readyz. */
     if (probe->kind == PROBE_READYZ)
-        request->http.path = action->kind == ACTION_PING   ? "/livez?exclude=etcd"
-                             : action->check == CHECK_READ ? READ_PATH
-                                                           : "/readyz";
+        request->http.path = path_of(question->check, upstream->credentials);
     request->http.body_limit = PROBE_BODY_LIMIT;
 }

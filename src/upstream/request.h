@@ -38,8 +38,9 @@ void request_prepare(struct request *request, const struct upstream *upstream,
 /* The name or IP that the pool's clients verify: kubelet's, as far as its kubeconfig shows. */
 struct host_text request_client_name(const struct upstream *upstream,
                                      const struct pool_config *pool);
-/* The request for a probe, a ping or a recheck. */
+/* The request for one of the policy's questions. */
 void request_prepare_probe(struct request *request, const struct upstream *upstream,
-                           const struct pool_config *pool, const struct action *action);
+                           const struct pool_config *pool, const struct server *server,
+                           const struct question *question);
 
 #endif

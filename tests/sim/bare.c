@@ -26,25 +26,28 @@ struct server *bare_server(char letter)
     return server;
 }
 
+static void ask(struct server *server, const struct question *question)
+{
+    size_t letter = (size_t)bare_letter(server);
+    const struct answer *answer = &bare.answers[letter];
+    bare.probes[letter] += question->check == CHECK_READY && !question->recheck;
+    bare.pings[letter] += question->check == CHECK_LIFE && !question->recheck;
+    bare.reconnects[letter] += question->fresh;
+    if (bare.deaf[letter])
+        return;
+    evidence_written(server, question, bare.now);
+    if (question->check == CHECK_LIFE || !bare.stuck[letter])
+        evidence_answered(server, question, answer, bare.now);
+}
+
 static void carry_out(const struct action *action)
 {
-    size_t letter = (size_t)bare_letter(action->server);
-    bare.probes[letter] += action->kind == ACTION_PROBE;
-    bare.pings[letter] += action->kind == ACTION_PING;
-    if (action->kind == ACTION_PROBE && action->reconnect && bare.answers[letter].expiry) {
-        bare.reconnects[letter]++;
-        health_accepted(action->server, bare.now);
-    }
-    if (action->kind == ACTION_PROBE && !bare.deaf[letter] && !bare.stuck[letter])
-        health_probed(action->server, &bare.answers[letter], bare.now);
-    if (action->kind == ACTION_PING && !bare.deaf[letter])
-        health_pinged(action->server, &bare.answers[letter], bare.now);
-    if (action->kind == ACTION_RECHECK && !bare.deaf[letter] && !bare.stuck[letter])
-        health_rechecked(action->server, action->check, &bare.answers[letter], bare.now);
+    if (action->kind == ACTION_ASK)
+        ask(action->server, &action->question);
     if (action->kind != ACTION_CLOSE)
         return;
     for (struct pool_connection *link = bare.links; link < bare.links + COUNT(bare.links); link++)
-        if (action->connection ? link == action->connection : link->server == action->server)
+        if (link->server == action->server && link->chosen)
             pool_detach(link, bare.now);
 }
 
@@ -70,12 +73,12 @@ void bare_list(enum source source, const char *letters)
     bare_run(0);
 }
 
-void bare_turn(char letter, enum verdict verdict)
+void bare_turn(char letter, enum outcome outcome)
 {
-    bare.answers[(size_t)letter].verdict = verdict;
+    bare.answers[(size_t)letter].outcome = outcome;
     bare.answers[(size_t)letter].certificate =
-        verdict == VERDICT_UNTRUSTED ? CERTIFICATE_ISSUER : CERTIFICATE_VALID;
-    health_ask_again(bare_server(letter), bare.now);
+        outcome == OUTCOME_UNTRUSTED ? CERTIFICATE_ISSUER : CERTIFICATE_VALID;
+    evidence_ask_again(bare_server(letter), bare.now);
     bare_run(250 * MILLISECOND);
 }
 

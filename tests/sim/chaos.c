@@ -1,6 +1,5 @@
 /* Random faults under random settings, for the referee to watch. Once they end, every client must
  * be served, and the fleet must fall quiet. */
-#include "policy/maintenance.h"
 #include "scenarios.h"
 
 #define FAULTS 40
@@ -21,7 +20,7 @@ static void heal(struct apiserver *api)
 static void hurt(struct apiserver *api)
 {
     struct condition condition = {.delisted = one_in(4)};
-    switch (world_draw(0, 13)) {
+    switch (world_draw(0, 17)) {
     case 0:
         condition.phase = PHASE_DOWN;
         break;
@@ -46,6 +45,7 @@ static void hurt(struct apiserver *api)
         break;
     case 8:
         condition.no_etcd = true;
+        condition.caches_readyz = one_in(2);
         break;
     case 9:
         condition.requests = one_in(2) ? HANGS : one_in(2) ? 401 : 504;
@@ -61,26 +61,25 @@ static void hurt(struct apiserver *api)
     case 12:
         condition.stuck = true;
         break;
+    case 13:
+        condition.flaky = (unsigned)world_draw(50, 95);
+        break;
+    case 14:
+        condition.queued = one_in(2);
+        condition.requests = condition.queued ? 0 : 429;
+        break;
+    case 15:
+        condition.lag = world_draw(2 * SECOND, 5 * SECOND);
+        break;
+    case 16:
+        condition.unavailable = one_in(2);
+        condition.frozen = !condition.unavailable;
+        condition.phase = condition.frozen ? PHASE_CLOSED : PHASE_SERVING;
+        break;
     default:
         condition.untrusted = true;
     }
     api_set(api, condition);
-}
-
-/* Changes one server's line in every node's drain-file. */
-static void set_drained(struct apiserver *changed, bool drained)
-{
-    static struct host hosts[MAX_APISERVERS];
-    size_t count = 0;
-    world_trace(NULL, "server %u is %s", changed->index, drained ? "drained" : "not drained");
-    changed->drained_at = drained ? world.now : 0;
-    EACH_API (api)
-        if (api->drained_at)
-            hosts[count++] = (struct host){.address = api_address(api)};
-    EACH_NODE (node) {
-        maintenance_set(node->pool, hosts, count, world.now);
-        node_settle(node);
-    }
 }
 
 static void disturb_nodes(void)
@@ -90,10 +89,12 @@ static void disturb_nodes(void)
             node_pause(node, world_draw(50 * MILLISECOND, 20 * SECOND));
         if (one_in(node->offline ? 2 : 30))
             node_set_offline(node, !node->offline);
+        if (one_in(node->no_new_flows ? 2 : 60))
+            node_block_new_flows(node, !node->no_new_flows);
     }
 }
 
-static void visit(const struct event *event)
+static void visit(const struct sim_event *event)
 {
     client_new(event->node, (struct habits){.plain = one_in(4), .once = true});
 }
@@ -109,7 +110,7 @@ void play_chaos(void)
         if (one_in(world.etcd_stalled ? 2 : 15))
             api_stall_etcd(!world.etcd_stalled);
         else if (one_in(10))
-            set_drained(api, !api->drained_at);
+            api_drain(api, !api->drained_at);
         else if (one_in(2))
             hurt(api);
         else
@@ -118,19 +119,21 @@ void play_chaos(void)
         usec wait = world_draw(0, one_in(8) ? 90 * SECOND : 6 * SECOND);
         EACH_NODE (node)
             if (one_in(8))
-                world_schedule(world_draw(0, wait), (struct event){.run = visit, .node = node});
+                world_schedule(world_draw(0, wait), (struct sim_event){.run = visit, .node = node});
         world_run(wait);
     }
 
     api_stall_etcd(false);
     EACH_API (api) {
         heal(api);
-        set_drained(api, false);
+        api_drain(api, false);
     }
-    EACH_NODE (node)
+    EACH_NODE (node) {
         node_set_offline(node, false);
+        node_block_new_flows(node, false);
+    }
     fleet_set_rebalance(0);
-    world_run(90 * SECOND);
+    world_run(3 * MINUTE);
     fleet_require_served();
     struct tally calm = world.tally;
     world_run(20 * SECOND);

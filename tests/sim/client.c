@@ -1,5 +1,6 @@
 /* A client of apilb, such as kubelet, together with the proxy's work for it. */
 #include "base/random.h"
+#include "policy/connection.h"
 #include "referee.h"
 
 #include <stdlib.h>
@@ -7,36 +8,40 @@
 #define MAX_STEPS_AT_ONCE 100
 #define MAX_DOUBLINGS 5
 #define REQUEST_BYTES 200
-#define NOTE_BYTES 35 /* and an alert is no longer */
+#define REPLY_BYTES 500
+#define NOTE_BYTES 35  /* a window update; an alert is no longer */
+#define TICK_BYTES 134 /* a watch's bookmark */
 #define CLIENT_TIMEOUT (10 * SECOND)
 #define TICK (500 * MILLISECOND)
 
-static void begin(const struct event *event);
+static void begin(const struct sim_event *event);
 static void drive(struct client *client);
 
 /* A client has one timer, so this cancels the one before. */
-static void set_timer(struct client *client, usec delay, void (*run)(const struct event *))
+static void set_timer(struct client *client, usec delay, void (*run)(const struct sim_event *))
 {
     world_schedule(
-        delay, (struct event){
+        delay, (struct sim_event){
                    .run = run, .subject = client, .node = client->node, .epoch = ++client->epoch});
 }
 
-static struct client *whose_timer(const struct event *event)
+static struct client *whose_timer(const struct sim_event *event)
 {
     struct client *client = event->subject;
     return client->epoch == event->epoch ? client : NULL;
 }
 
-static void say(struct client *client, enum message message)
+static void say(struct client *client, enum sim_message message)
 {
     if (message != MESSAGE_NOTE && !client->asked_at)
         client->asked_at = world.now;
+    if (message != MESSAGE_NOTE)
+        client->requested_at = world.now;
     connection_sent(&client->link, message == MESSAGE_NOTE ? NOTE_BYTES : REQUEST_BYTES, world.now);
     flow_send(client->flow, message);
 }
 
-void client_send(struct client *client, enum message message)
+void client_send(struct client *client, enum sim_message message)
 {
     say(client, message);
     node_settle(client->node);
@@ -48,7 +53,7 @@ static void leave(struct client *client)
     client_close(client);
 }
 
-static void request(const struct event *event)
+static void request(const struct sim_event *event)
 {
     struct client *client = whose_timer(event);
     if (!client)
@@ -63,18 +68,11 @@ static void request(const struct event *event)
     set_timer(client, random_scale(&world.random, client->habits.period, 95, 105), request);
 }
 
-static void drop_attempt(struct flow *flow)
-{
-    if (flow->api)
-        node_peer(flow)->attempts--;
-    flow_close(flow);
-}
-
 static void end_dial(struct client *client)
 {
     for (size_t i = 0; i < DIAL_WIDTH; i++)
         if (&client->attempts[i] != client->flow)
-            drop_attempt(&client->attempts[i]);
+            flow_close(&client->attempts[i]);
     dial_end(&client->dial, world.now);
     client->dialling = false;
     client->epoch++;
@@ -105,7 +103,7 @@ void client_close(struct client *client)
                   begin);
 }
 
-static void tick(const struct event *event)
+static void tick(const struct sim_event *event)
 {
     struct flow *flow = event->subject;
     if (flow->epoch != event->epoch)
@@ -115,14 +113,12 @@ static void tick(const struct event *event)
     world_schedule(TICK, *event);
 }
 
-static void audit(const struct event *event)
+static void audit(const struct sim_event *event)
 {
     struct client *client = event->subject;
     client->audited = false;
     if (!client->flow)
         return;
-    if (client->flow->retries)
-        referee_sent(client->flow);
     if (connection_audit(&client->link, &(struct flow_sample){.retries = client->flow->retries},
                          world.now)) {
         referee_losing(client->flow);
@@ -137,7 +133,7 @@ void client_audit(struct client *client)
 {
     if (!client->audited)
         world_schedule(FLOW_AUDIT_INTERVAL,
-                       (struct event){.run = audit, .subject = client, .node = client->node});
+                       (struct sim_event){.run = audit, .subject = client, .node = client->node});
     client->audited = true;
 }
 
@@ -146,9 +142,7 @@ static void win(struct client *client, size_t index)
     client->flow = &client->attempts[index];
     struct peer *peer = node_peer(client->flow);
     world_trace(client->node, "a client reaches server %u", client->flow->api->index);
-    peer->attempts--;
-    if (peer->links++ == 0)
-        peer->record.linked_at = world.now;
+    peer->links++;
     client->flow->api->links++;
     pool_attach(&client->link, client->dial.attempts[index].server, world.now);
     end_dial(client);
@@ -166,7 +160,7 @@ static void win(struct client *client, size_t index)
     if (client->habits.ticks)
         world_schedule(
             TICK,
-            (struct event){.run = tick, .subject = client->flow, .epoch = client->flow->epoch});
+            (struct sim_event){.run = tick, .subject = client->flow, .epoch = client->flow->epoch});
     client->served_at = world.now;
     client->failures = 0;
     world.tally.longest_dial = MAX(world.tally.longest_dial, world.now - client->dialled_at);
@@ -175,10 +169,11 @@ static void win(struct client *client, size_t index)
         set_timer(client, world_draw(0, client->habits.period), request);
 }
 
-static void receive_linked(struct client *client, enum message message, unsigned status)
+static void receive_linked(struct client *client, enum sim_message message, unsigned status)
 {
     if (message == MESSAGE_TICK || message == MESSAGE_REPLY)
-        connection_received(&client->link, 1, world.now);
+        connection_received(&client->link, message == MESSAGE_TICK ? TICK_BYTES : REPLY_BYTES,
+                            world.now);
     if (message == MESSAGE_TICK)
         return;
     if (message == MESSAGE_REPLY) {
@@ -201,7 +196,7 @@ static void receive_linked(struct client *client, enum message message, unsigned
     leave(client);
 }
 
-static void receive(struct flow *flow, enum message message, unsigned status)
+static void receive(struct flow *flow, enum sim_message message, unsigned status)
 {
 
     struct client *client = flow->owner;
@@ -217,7 +212,7 @@ static void receive(struct flow *flow, enum message message, unsigned status)
     } else if (message == MESSAGE_GREETED) {
         dial_answered(&client->dial, index, false, world.now);
     } else {
-        drop_attempt(flow);
+        flow_close(flow);
         dial_failed(&client->dial, index, answer_of_failure(network_failure(message)),
                     "a dial failed", world.now);
     }
@@ -229,15 +224,14 @@ static void start_attempt(struct client *client, size_t index)
     struct apiserver *api = node_api(client->dial.attempts[index].server);
     struct flow *flow = &client->attempts[index];
     world_trace(client->node, "dials server %u", api->index);
-    referee_dialling(client, api, index);
+    referee_racing(client);
     client->attempted_at[index] = world.now;
-    client->node->peers[api->index].attempts++;
     flow->receive = receive;
     flow->owner = client;
     flow_open(flow, client->node, api);
 }
 
-static void redrive(const struct event *event)
+static void redrive(const struct sim_event *event)
 {
     struct client *client = whose_timer(event);
     if (client)
@@ -264,7 +258,7 @@ static void drive(struct client *client)
             start_attempt(client, index);
             break;
         case DIAL_DROP:
-            drop_attempt(&client->attempts[index]);
+            flow_close(&client->attempts[index]);
             break;
         case DIAL_WIN:
             win(client, index);
@@ -280,7 +274,7 @@ static void drive(struct client *client)
     world_fail("a dial of node %u never runs out of steps", client->node->index);
 }
 
-static void begin(const struct event *event)
+static void begin(const struct sim_event *event)
 {
     struct client *client = whose_timer(event);
     if (!client)

@@ -8,7 +8,7 @@
 
 static usec marked_at;
 
-static void boot(const struct event *event)
+static void boot(const struct sim_event *event)
 {
     struct node *node = event->node;
     node_boot(node);
@@ -17,7 +17,7 @@ static void boot(const struct event *event)
         client_new(node, (struct habits){.period = i ? 0 : LEASE_PERIOD});
 }
 
-static void reload(const struct event *event)
+static void reload(const struct sim_event *event)
 {
     pool_set_rules(event->node->pool, &world.rules, world.now);
 }
@@ -28,7 +28,7 @@ void fleet_boot(unsigned connections, usec spread)
     EACH_NODE (node) {
         uint16_t count = (uint16_t)(connections == MIXED ? node->index % 3 + 1 : connections);
         world_schedule(world_draw(0, spread),
-                       (struct event){.run = boot, .node = node, .status = count});
+                       (struct sim_event){.run = boot, .node = node, .status = count});
     }
 }
 
@@ -59,7 +59,7 @@ void fleet_set_rebalance(usec period)
 {
     world.rules.rebalance = period;
     EACH_NODE (node)
-        world_schedule(0, (struct event){.run = reload, .node = node});
+        world_schedule(0, (struct sim_event){.run = reload, .node = node});
 }
 
 unsigned fleet_links(void)
@@ -98,6 +98,5 @@ void fleet_report(void)
            tally->closed[CLOSE_DEAD], tally->closed[CLOSE_DRAINED], tally->closed[CLOSE_FAILING],
            tally->closed[CLOSE_REBALANCED], fleet_links(), tally->dials, tally->races,
            tally->failed_clients, duration_brief(tally->longest_dial).text, tally->handshakes,
-           (double)(tally->probes + tally->pings + tally->polls) / node_seconds,
-           duration_brief(tally->longest_backlog).text);
+           (double)tally->requests / node_seconds, duration_brief(tally->longest_backlog).text);
 }

@@ -15,15 +15,68 @@ void lab_build(int seed, unsigned apiservers)
                                 .trace = getenv("SIM_TRACE")});
 }
 
-struct client *lab_settle(int seed, struct habits habits)
+struct client *lab_join(struct habits habits)
 {
-    lab_build(seed, 3);
     node_boot(world.nodes);
     world_run(SECOND);
     struct client *client = client_new(world.nodes, habits);
     world_run(world_draw(30 * SECOND, 40 * SECOND));
     world_mark();
     return client;
+}
+
+struct client *lab_settle(int seed, struct habits habits)
+{
+    lab_build(seed, 3);
+    return lab_join(habits);
+}
+
+struct client *lab_spread(int seed, unsigned apiservers, struct habits habits)
+{
+    lab_build(seed, apiservers);
+    struct client *first = lab_join(habits);
+    while (--apiservers)
+        client_new(world.nodes, habits);
+    world_run(10 * SECOND);
+    world_mark();
+    return first;
+}
+
+struct client *lab_neighbour(const struct client *client, struct habits habits)
+{
+    for (;;) {
+        struct client *other = client_new(world.nodes, habits);
+        world_run(5 * SECOND);
+        if (lab_home(other) == lab_home(client))
+            return other;
+    }
+}
+
+struct apiserver *lab_visit(void)
+{
+    struct client *client = client_new(world.nodes, (struct habits){.once = true});
+    while (!client->flow && !client->closes)
+        world_run(10 * MILLISECOND);
+    world_run(90 * MILLISECOND);
+    struct apiserver *api = lab_home(client);
+    client_close(client);
+    node_settle(world.nodes);
+    return api;
+}
+
+void lab_lose_own_flows(struct apiserver *api)
+{
+    struct flow *flow;
+    LIST_FOREACH (flow, &api->flows, entry)
+        flow->lost = !flow->client;
+}
+
+void lab_reset_own_flows(struct apiserver *api)
+{
+    struct flow *flow;
+    LIST_FOREACH (flow, &api->flows, entry)
+        if (!flow->client)
+            flow_reply(flow, MESSAGE_RESET, 0);
 }
 
 struct apiserver *lab_home(const struct client *client)
@@ -74,6 +127,9 @@ int main(void)
     Suite *suite = suite_create("policy");
     suite_add_tcase(suite, failover_tests());
     suite_add_tcase(suite, half_failure_tests());
+    suite_add_tcase(suite, patience_tests());
+    suite_add_tcase(suite, bounds_tests());
+    suite_add_tcase(suite, load_tests());
     suite_add_tcase(suite, restraint_tests());
     suite_add_tcase(suite, probing_tests());
     suite_add_tcase(suite, dial_tests());

@@ -2,6 +2,7 @@
 #ifndef APILB_SIM_LAB_H
 #define APILB_SIM_LAB_H
 
+#include "policy/connection.h"
 #include "policy/members.h"
 #include "world.h"
 
@@ -20,6 +21,17 @@
 void lab_build(int seed, unsigned apiservers);
 /* Three servers and a node at rest, at a random point of its cycle. Returns its one client. */
 struct client *lab_settle(int seed, struct habits habits);
+/* The same, in a world that has been built. */
+struct client *lab_join(struct habits habits);
+/* The same, with a client on each of so many servers. Returns the first. */
+struct client *lab_spread(int seed, unsigned apiservers, struct habits habits);
+/* A further client on this one's server. */
+struct client *lab_neighbour(const struct client *client, struct habits habits);
+/* A new client comes and goes. Returns its server. */
+struct apiserver *lab_visit(void);
+/* A firewall forgets, or the server closes, apilb's own connections to it. */
+void lab_lose_own_flows(struct apiserver *api);
+void lab_reset_own_flows(struct apiserver *api);
 struct apiserver *lab_home(const struct client *client);
 /* Another than `api`. */
 struct apiserver *lab_next(const struct apiserver *api);
@@ -51,8 +63,8 @@ void bare_list(enum source source, const char *letters);
 struct server *bare_server(char letter);
 char bare_letter(const struct server *server);
 void bare_run(usec duration);
-/* Sets a server's verdict, and waits until the pool knows. */
-void bare_turn(char letter, enum verdict verdict);
+/* Sets how a server answers, and waits until the pool knows. */
+void bare_turn(char letter, enum outcome outcome);
 /* Makes connections one by one, and spells where they went. Only `bare_hold` keeps them. */
 const char *bare_visit(unsigned count);
 const char *bare_hold(unsigned count);
@@ -62,6 +74,9 @@ TCase *bare_case(const char *name);
 
 TCase *failover_tests(void);
 TCase *half_failure_tests(void);
+TCase *patience_tests(void);
+TCase *bounds_tests(void);
+TCase *load_tests(void);
 TCase *restraint_tests(void);
 TCase *probing_tests(void);
 TCase *dial_tests(void);

@@ -9,6 +9,7 @@
 
 #define MAX_NODES 50000
 #define NODES_PER_SPARE_CORE 312.5
+#define LEAST_CORES 0.25
 
 static _Noreturn void usage(FILE *to, int status)
 {
@@ -16,9 +17,9 @@ static _Noreturn void usage(FILE *to, int status)
             "Usage: fleet [--scenario NAME|all] [--seed 1] [--runs 1] [--nodes 5000] "
             "[--servers 3]\n"
             "             [--cores NODES/%g] [--trace]\n"
-            "With no flags, runs a quick seeded set; `fleet long` runs a longer one.\n--runs "
-            "counts up from the seed. --cores is "
-            "what each\nserver has to spare.\n\n",
+            "With no flags, runs a quick seeded set. `fleet long` runs a longer one, and\n"
+            "`fleet exhaustive` 2,000 chaos seeds and every schedule of three servers.\n"
+            "--runs counts up from the seed. --cores is what each server has to spare.\n\n",
             NODES_PER_SPARE_CORE);
     for (const struct scenario *scenario = scenarios; scenario->name; scenario++)
         fprintf(to, "  %-16s %s\n", scenario->name, scenario->summary);
@@ -40,13 +41,31 @@ static void play(const struct scenario *scenario, struct setup setup)
     setup.name = scenario->name;
     setup.backoff = SECOND;
     if (!(setup.cores > 0))
-        setup.cores = MAX(setup.nodes / NODES_PER_SPARE_CORE, 0.25);
+        setup.cores = MAX(setup.nodes / NODES_PER_SPARE_CORE, LEAST_CORES);
     printf("%s, seed %" PRIu64 ", %u nodes, %u servers:\n", setup.name, setup.seed, setup.nodes,
            setup.apiservers);
     world_begin(&setup);
     scenario->play();
     fleet_report();
     world_end();
+}
+
+/* Two servers' schedules take seconds, and three's take minutes. */
+static void play_schedules(unsigned servers)
+{
+    unsigned count = schedule_count(servers);
+    for (unsigned number = 0; number < count; number++) {
+        world_begin(&(struct setup){.name = "schedule",
+                                    .seed = number,
+                                    .nodes = 1,
+                                    .apiservers = servers,
+                                    .cores = LEAST_CORES,
+                                    .backoff = SECOND,
+                                    .hurried = true});
+        play_schedule();
+        world_end();
+    }
+    printf("all %u schedules of %u servers hold\n", count, servers);
 }
 
 /* Returns whether any scenario has that name. */
@@ -68,7 +87,7 @@ static void play_chaos_set(unsigned first_seed, unsigned runs)
 {
     for (unsigned servers = 2; servers <= 6; servers++)
         play_named((struct setup){.name = "chaos",
-                                  .seed = servers * 100 + first_seed,
+                                  .seed = servers * 1000 + first_seed,
                                   .nodes = 20,
                                   .apiservers = servers},
                    runs);
@@ -84,6 +103,14 @@ static void play_quick_set(void)
 static void play_long_set(void)
 {
     play_chaos_set(2, 8);
+    play_schedules(2);
+    /* Each of these once found a fault. */
+    static const unsigned found[][2] = {{3, 225}, {2, 306}, {4, 178}};
+    for (size_t i = 0; i < COUNT(found); i++)
+        play_named(
+            (struct setup){
+                .name = "chaos", .seed = found[i][1], .nodes = 20, .apiservers = found[i][0]},
+            1);
     /* Few elections end just as a witness's read times out. */
     play_named((struct setup){.name = "election", .seed = 1, .nodes = 500, .apiservers = 3}, 8);
     static const char *const large[] = {"freeze",    "failing-polls", "lost-etcd",
@@ -111,6 +138,11 @@ int main(int argc, char **argv)
     }
     if (argc == 2 && strcmp(argv[1], "long") == 0) {
         play_long_set();
+        return EXIT_SUCCESS;
+    }
+    if (argc == 2 && strcmp(argv[1], "exhaustive") == 0) {
+        play_chaos_set(0, 400);
+        play_schedules(3);
         return EXIT_SUCCESS;
     }
     struct setup setup = {.name = "all", .seed = 1, .nodes = 5000, .apiservers = 3};

@@ -1,5 +1,5 @@
 /* TCP, as far as timing goes: delay, and retransmission with back-off across a cut. */
-#include "referee.h"
+#include "world.h"
 
 #define ROUND_TRIP 400
 #define SYN_RETRY SECOND
@@ -12,7 +12,7 @@ bool network_is_cut(const struct node *node, const struct apiserver *api)
     return node->offline || node->index % 100 < api->is.cut_percent;
 }
 
-enum failure_kind network_failure(enum message message)
+enum failure_kind network_failure(enum sim_message message)
 {
     return message == MESSAGE_REFUSED     ? FAILURE_REFUSED
            : message == MESSAGE_TIMED_OUT ? FAILURE_UNREACHABLE
@@ -24,34 +24,35 @@ usec network_round_trip(const struct apiserver *api)
     return ROUND_TRIP + api->is.delay;
 }
 
-static bool is_void(const struct event *event)
+static bool is_void(const struct sim_event *event)
 {
     return ((const struct flow *)event->subject)->epoch != event->epoch;
 }
 
-static void reach_apiserver(const struct event *event)
+static void reach_apiserver(const struct sim_event *event)
 {
     if (!is_void(event))
         api_receive(event->subject, event->message);
 }
 
-static void reach_node(const struct event *event)
+static void reach_node(const struct sim_event *event)
 {
     struct flow *flow = event->subject;
     if (is_void(event))
         return;
-    referee_received(flow, event->message);
     flow->receive(flow, event->message, event->status);
 }
 
-static void transmit(const struct event *event)
+static void transmit(const struct sim_event *event)
 {
     if (is_void(event))
         return;
     struct flow *flow = event->subject;
-    struct event next = *event;
+    struct sim_event next = *event;
     bool outward = event->message < MESSAGE_ACCEPTED;
-    if (!flow->lost && !(outward && flow->unheard) && !network_is_cut(flow->node, flow->api)) {
+    bool blocked = event->message == MESSAGE_SYN && flow->node->no_new_flows;
+    if (!flow->lost && !blocked && !(outward && flow->unheard) &&
+        !network_is_cut(flow->node, flow->api)) {
         if (outward && event->tries)
             flow->retries = 0;
         next.run = outward ? reach_apiserver : reach_node;
@@ -79,18 +80,17 @@ static void transmit(const struct event *event)
     world_schedule(wait, next);
 }
 
-void flow_reply(struct flow *flow, enum message message, unsigned status)
+void flow_reply(struct flow *flow, enum sim_message message, unsigned status)
 {
-    transmit(&(struct event){.run = transmit,
-                             .subject = flow,
-                             .epoch = flow->epoch,
-                             .message = (uint8_t)message,
-                             .status = (uint16_t)status});
+    transmit(&(struct sim_event){.run = transmit,
+                                 .subject = flow,
+                                 .epoch = flow->epoch,
+                                 .message = (uint8_t)message,
+                                 .status = (uint16_t)status});
 }
 
-void flow_send(struct flow *flow, enum message message)
+void flow_send(struct flow *flow, enum sim_message message)
 {
-    referee_sent(flow);
     flow_reply(flow, message, 0);
 }
 
@@ -104,7 +104,6 @@ void flow_open(struct flow *flow, struct node *node, struct apiserver *api)
     flow->client = NULL;
     flow->retries = 0;
     flow->bad_replica = world_draw(0, 2) == 0;
-    node->peers[api->index].record.new_connections++;
     LIST_INSERT_HEAD(&api->flows, flow, entry);
     flow_send(flow, MESSAGE_SYN);
 }

@@ -4,6 +4,8 @@
 #include "referee.h"
 
 #define MAX_PASSES_AT_ONCE 100
+#define LONGEST_LAG (250 * MILLISECOND)
+#define DEADLINE_AUDITS 250 /* nodes; it is the one check that is slow */
 
 struct apiserver *node_api(const struct server *server)
 {
@@ -18,49 +20,53 @@ struct peer *node_peer(const struct flow *flow)
 static void close_links(struct node *node, const struct action *action)
 {
     struct apiserver *api = node_api(action->server);
-    world_trace(node, "closes on server %u: %s", api->index,
+    world_trace(node, "closes %u on server %u: %s", action->count, api->index,
                 close_reason_name(action->close_reason));
-    referee_closing(node, api, action);
     struct client *client;
     LIST_FOREACH (client, &node->clients, entry) {
-        if (action->connection ? action->connection != &client->link
-                               : client->link.server != action->server)
+        if (client->link.server != action->server || !client->link.chosen)
             continue;
+        if (action->close_reason != CLOSE_REBALANCED)
+            referee_cutting(client);
         world.tally.closed[action->close_reason]++;
         api->closed[action->close_reason]++;
         client_close(client);
     }
-    if (action->close_reason == CLOSE_DEAD || action->close_reason == CLOSE_FAILING)
+    if (action->close_reason != CLOSE_REBALANCED)
         world.tally.last_eviction_at = world.now;
 }
 
-static void report_change(struct node *node, const struct server *server)
+static void wake_dials(struct node *node)
 {
-    struct apiserver *api = node_api(server);
-    world_trace(node, "server %u is %s: %s", api->index, state_name(server->health.state),
-                server->health.reason);
     struct client *client;
     LIST_FOREACH (client, &node->clients, entry)
         client_wake(client);
-    world.tally.changes++;
-    world.tally.deaths += server->health.state == STATE_DEAD;
-    referee_declared(node, api, server->health.state);
 }
 
 static void carry_out(struct node *node, const struct action *action)
 {
-    node->peers[node_api(action->server)->index].server = action->server;
+    struct server *server = action->server;
+    struct apiserver *api = node_api(server);
+    node->peers[api->index].server = server;
     switch (action->kind) {
-    case ACTION_PROBE:
-    case ACTION_PING:
-    case ACTION_RECHECK:
-        prober_ask(node, action);
+    case ACTION_ASK:
+        prober_ask(&node->probers, server, &action->question);
+        break;
+    case ACTION_ABANDON:
+        prober_abandon_rechecks(server);
         break;
     case ACTION_CLOSE:
         close_links(node, action);
         break;
     case ACTION_CHANGED:
-        report_change(node, action->server);
+        world_trace(node, "server %u is %s: %s", api->index, state_name(server->verdict.state),
+                    server->verdict.reason);
+        world.tally.changes++;
+        world.tally.deaths += server->verdict.state == STATE_DEAD;
+        wake_dials(node);
+        break;
+    case ACTION_VETTED:
+        wake_dials(node);
         break;
     case ACTION_LOG:
         world.tally.log_lines++;
@@ -68,12 +74,13 @@ static void carry_out(struct node *node, const struct action *action)
     case ACTION_LISTED:
         break;
     case ACTION_FORGET:
-        prober_forget(node, node_api(action->server));
+        prober_free(server);
+        node->peers[api->index].server = NULL;
         break;
     }
 }
 
-static void wake(const struct event *event)
+static void wake(const struct sim_event *event)
 {
     struct node *node = event->node;
     if (event->epoch != node->epoch)
@@ -82,21 +89,38 @@ static void wake(const struct event *event)
     referee_woke(node);
     struct action action;
     for (unsigned count = 0; node->pool->deadline <= world.now; count++) {
-        REQUIRE(count < MAX_PASSES_AT_ONCE, "node %u is in a busy loop", node->index);
+        REQUIRE(count < MAX_PASSES_AT_ONCE + 4 * world.setup.apiservers,
+                "node %u is in a busy loop", node->index);
         if (pool_next(node->pool, world.now, &action))
             carry_out(node, &action);
     }
+}
+
+/* Holds the pool to its contract with the event loop: what an event makes due is not put off
+ * for long. */
+static void audit_deadline(struct node *node)
+{
+    usec deadline = node->pool->deadline;
+    struct action action;
+    if (deadline <= world.now + LONGEST_LAG)
+        return;
+    REQUIRE(!pool_next(node->pool, world.now, &action),
+            "an event did not wake the pool of node %u in time for action %d", node->index,
+            (int)action.kind);
+    node->pool->deadline = deadline;
 }
 
 void node_settle(struct node *node)
 {
     poller_update(node);
     referee_audit(node);
+    if (node->index < DEADLINE_AUDITS && !world.setup.hurried)
+        audit_deadline(node);
     if (node->pool->deadline >= node->timer_at)
         return;
     node->timer_at = node->pool->deadline;
     world_schedule(node->timer_at - world.now,
-                   (struct event){.run = wake, .node = node, .epoch = ++node->epoch});
+                   (struct sim_event){.run = wake, .node = node, .epoch = ++node->epoch});
 }
 
 void node_boot(struct node *node)
@@ -105,7 +129,10 @@ void node_boot(struct node *node)
     node->pool =
         pool_new("apiserver", &world.rules, identity, random_below(&world.random, UINT64_MAX));
     REQUIRE(node->pool, "out of memory");
-    node->changed_at = node->audited_at = world.now;
+    static const struct pool_config config = {.probe.kind = PROBE_READYZ};
+    node->upstream.loop = (struct loop *)node;
+    node->probers = (struct probers){.upstream = &node->upstream, .config = &config};
+    node->paused_until = world.now;
 
     struct member saved[MAX_APISERVERS];
     size_t count = 0;
@@ -125,6 +152,10 @@ void node_halt(struct node *node)
         next = LIST_NEXT(client, entry);
         client_free(client);
     }
+    struct server *server;
+    if (node->pool)
+        POOL_FOREACH (server, node->pool)
+            prober_free(server);
     pool_free(node->pool);
 }
 
@@ -132,7 +163,7 @@ void node_pause(struct node *node, usec duration)
 {
     world_trace(node, "pauses for %s", duration_brief(duration).text);
     node->paused_until = MAX(node->paused_until, world.now + duration);
-    node->changed_at = node->paused_until;
+    node->paused_for = duration;
 }
 
 void node_set_offline(struct node *node, bool offline)
@@ -140,5 +171,12 @@ void node_set_offline(struct node *node, bool offline)
     if (offline != node->offline)
         world_trace(node, "goes %s", offline ? "offline" : "online");
     node->offline = offline;
-    node->changed_at = MAX(node->changed_at, world.now);
+    referee_notice(node);
+}
+
+void node_block_new_flows(struct node *node, bool blocked)
+{
+    world_trace(node, "can open %s new flow", blocked ? "no" : "a");
+    node->no_new_flows = blocked;
+    referee_notice(node);
 }

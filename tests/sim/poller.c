@@ -1,6 +1,6 @@
 /* Discovery's requests, as policy/discovery.c schedules them. */
 #include "base/random.h"
-#include "referee.h"
+#include "world.h"
 
 #define DISCOVERY_INTERVAL (10 * SECOND)
 
@@ -19,27 +19,31 @@ static void finish(struct node *node, int status)
                      world.now);
 }
 
-static void done(struct channel *channel, struct answer *answer, enum failure_kind failure)
+static void on_heard(void *owner)
 {
-    (void)failure;
-    if (answer->status == 200 && channel->question == MESSAGE_POLL) {
-        /* A poll is evidence only while no probe is out, and no read has failed. */
-        const struct health *health = &node_peer(&channel->flow)->server->health;
-        if (!health->probing.probe_pending && !health->checks[CHECK_READ].failing_since)
-            referee_answered(channel->flow.node, channel->flow.api, CHECK_READ, answer);
-        health_polled(node_peer(&channel->flow)->server, answer->latency, world.now);
-    }
-    finish(channel->flow.node, answer->status);
+    struct node *node = owner;
+    struct server *server = api_server_find(&node->api_server, node->pool);
+    if (server)
+        evidence_heard(server, world.now);
 }
 
-static void on_timer(const struct event *event)
+static void on_done(const struct http_result *result, void *owner)
+{
+    struct node *node = owner;
+    struct server *server = api_server_find(&node->api_server, node->pool);
+    if (server && result->reply.status == 200 && node->polling.message == MESSAGE_POLL)
+        evidence_polled(server, result->latency, world.now);
+    finish(node, result->reply.status);
+}
+
+static void on_timer(const struct sim_event *event)
 {
     struct node *node = event->node;
     if (event->epoch != node->poll_epoch)
         return;
     node->poll_at = NEVER;
     if (node->polling.busy) {
-        channel_close(&node->polling);
+        http_client_close(&node->polling);
         finish(node, 0);
         return;
     }
@@ -50,17 +54,17 @@ static void on_timer(const struct event *event)
         discovery_not_sent(&node->discovery, true, world.now);
         return;
     }
-    world.tally.polls++;
-    channel_ask(&node->polling, node, node_api(server),
-                node->discovery.step == STEP_LIST  ? MESSAGE_LIST
-                : discovery_uses_cache(node->pool) ? MESSAGE_CACHED_POLL
-                                                   : MESSAGE_POLL,
-                true);
+    struct http_request request =
+        channel_request(server, node->discovery.step == STEP_LIST  ? MESSAGE_LIST
+                                : discovery_uses_cache(node->pool) ? MESSAGE_CACHED_POLL
+                                                                   : MESSAGE_POLL);
+    http_client_get(&node->polling, &request);
 }
 
 void poller_start(struct node *node)
 {
-    node->polling.done = done;
+    static const struct http_handlers handlers = {.heard = on_heard, .done = on_done};
+    node->polling = (struct http_client){.node = node, .handlers = &handlers, .owner = node};
     node->poll_at = NEVER;
     node->discovery.random = random_below(&world.random, UINT64_MAX);
     discovery_restart(&node->discovery, !world.setup.seeded && !world.setup.no_credentials, false,
@@ -71,7 +75,7 @@ void poller_update(struct node *node)
 {
     struct discovery *discovery = &node->discovery;
     if (node->polling.busy && api_server_should_leave(&node->api_server, node->pool)) {
-        channel_close(&node->polling);
+        http_client_close(&node->polling);
         discovery_abandoned(discovery, world.now);
     }
     discovery_follow_health(discovery, node->pool, world.now);
@@ -80,5 +84,5 @@ void poller_update(struct node *node)
         return;
     node->poll_at = at;
     world_schedule(at - world.now,
-                   (struct event){.run = on_timer, .node = node, .epoch = ++node->poll_epoch});
+                   (struct sim_event){.run = on_timer, .node = node, .epoch = ++node->poll_epoch});
 }

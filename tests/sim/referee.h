@@ -1,26 +1,23 @@
-/* Holds every node to the rules. It judges by what was really sent and received, and by what the
- * apiservers really are, never by the policy's own bookkeeping. A breach ends the process. */
+/* Judges outcomes. It sees what passes on the network and what the apiservers really are, and
+ * nothing of the policy. A breach ends the process. */
 #ifndef APILB_SIM_REFEREE_H
 #define APILB_SIM_REFEREE_H
 
 #include "world.h"
 
-/* What happens. */
-void referee_sent(const struct flow *flow);
-void referee_received(const struct flow *flow, enum message message);
-void referee_answered(struct node *node, const struct apiserver *api, enum check check,
-                      const struct answer *answer);
+/* Call after a change to an apiserver, to etcd or to a node's link. */
+void referee_notice(struct node *node);
+void referee_notice_all(void);
 
-/* What the policy is about to do. */
+/* What a node is about to do. */
 void referee_woke(struct node *node);
-void referee_asking(struct node *node, const struct apiserver *api, const struct action *action);
-void referee_declared(struct node *node, const struct apiserver *api, enum state state);
-void referee_closing(struct node *node, const struct apiserver *api, const struct action *action);
+void referee_asking(const struct http_client *client);
+void referee_cutting(const struct client *client);
 void referee_losing(const struct flow *flow);
-void referee_dialling(const struct client *client, const struct apiserver *api, size_t index);
+void referee_racing(const struct client *client);
 void referee_giving_up(const struct client *client);
 
 /* What it should have done by now. */
-void referee_audit(struct node *node);
+void referee_audit(const struct node *node);
 
 #endif

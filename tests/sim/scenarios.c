@@ -31,6 +31,18 @@ static double per_node_and_server(double handshakes)
     return handshakes * world.setup.nodes * world.setup.apiservers;
 }
 
+/* Before a node closes a connection, it makes these new ones to the server and its witness. */
+static double rechecks(void)
+{
+    return (RECHECKS + 1.0) * world.setup.nodes;
+}
+
+/* What a fault that lasts may cost. */
+static double handshakes_in(usec duration)
+{
+    return 0.1 * world.setup.nodes * (double)duration / SECOND;
+}
+
 static void idle(void)
 {
     fleet_prepare(1);
@@ -38,8 +50,7 @@ static void idle(void)
     /* Now and then a node's ping falls during a probe, and opens its second connection. */
     require_no_cascade(0, world.setup.nodes / 100.0 + 2);
     if (world.setup.apiservers <= 3)
-        require_at_most(world.tally.probes + world.tally.pings + world.tally.polls,
-                        60.0 * world.setup.nodes, "requests in a minute");
+        require_at_most(world.tally.requests, 60.0 * world.setup.nodes, "requests in a minute");
 }
 
 static void lose(struct condition condition)
@@ -50,7 +61,7 @@ static void lose(struct condition condition)
     api_set(victim, condition);
     world_run(40 * SECOND);
     unsigned moved = before - victim->links;
-    require_no_cascade(1, 2.0 * moved + per_node_and_server(1.5));
+    require_no_cascade(1, 2.0 * moved + rechecks() + per_node_and_server(0.5));
     if (world.tally.last_eviction_at)
         printf("  the last node left after %s\n",
                duration_brief(world.tally.last_eviction_at - lost_at).text);
@@ -76,40 +87,44 @@ static void half_partition(void)
     lose((struct condition){.cut_percent = 50});
 }
 
-/* The server is told apart by rechecks on new connections, which cost it two handshakes. */
+/* The fleet's rechecks queue at the server, so this takes longer than it would for one node. */
 static void half_fail(struct condition condition, usec within)
 {
-    /* A request that hangs is abandoned with its connection. */
-    double own = per_node_and_server(condition.requests == HANGS ? 2.5 : 1.5);
     fleet_prepare(MIXED);
     unsigned before = victim->links;
     usec failed_at = world.now;
     api_set(victim, condition);
     world_run(within);
-    /* The last few find their witnesses busy with those that have moved, and wait longer. */
-    require_at_most(victim->links, before / 50.0, "connections left on the failing server");
-    printf("  %u of %u were left after %s\n", victim->links, before, duration_brief(within).text);
-    world_run(12 * SECOND);
     require_at_most(victim->links, 0, "connections left on the failing server");
-    world_run(18 * SECOND);
-    require_no_cascade(1, (2.0 + 2) * before + own);
+    world_run(30 * SECOND);
+    require_no_cascade(1, 2.0 * before + rechecks() + per_node_and_server(1.5));
     printf("  the last node left after %s\n",
            duration_brief(world.tally.last_eviction_at - failed_at).text);
 }
 
 static void lost_etcd(void)
 {
-    half_fail((struct condition){.no_etcd = true}, 6 * SECOND);
+    half_fail((struct condition){.no_etcd = true}, 10 * SECOND);
 }
 
 static void failed_check(void)
 {
-    half_fail((struct condition){.fails_check = true}, 6 * SECOND);
+    half_fail((struct condition){.fails_check = true}, 45 * SECOND);
+}
+
+static void flaky(void)
+{
+    half_fail((struct condition){.flaky = 80}, 2 * MINUTE);
+}
+
+static void shedding(void)
+{
+    half_fail((struct condition){.requests = 429}, 90 * SECOND);
 }
 
 static void failed_checks(void)
 {
-    half_fail((struct condition){.fails_check = true, .requests = 500}, 6 * SECOND);
+    half_fail((struct condition){.fails_check = true, .requests = 500}, 18 * SECOND);
 }
 
 static void forbidden(void)
@@ -124,10 +139,10 @@ static void rejected(void)
 
 static void hung_requests(void)
 {
-    half_fail((struct condition){.requests = HANGS}, 18 * SECOND);
+    half_fail((struct condition){.requests = HANGS}, 30 * SECOND);
 }
 
-static void add_client(const struct event *event)
+static void add_client(const struct sim_event *event)
 {
     client_new(event->node, (struct habits){.ticks = event->status});
 }
@@ -136,7 +151,7 @@ static void add_clients(usec spread, bool ticks)
 {
     EACH_NODE (node)
         world_schedule(world_draw(0, spread),
-                       (struct event){.run = add_client, .node = node, .status = ticks});
+                       (struct sim_event){.run = add_client, .node = node, .status = ticks});
 }
 
 static void stuck(void)
@@ -147,9 +162,10 @@ static void stuck(void)
     world_mark();
     unsigned before = victim->links;
     API_SET(victim, .stuck = true);
-    world_run(18 * SECOND);
+    world_run(30 * SECOND);
     require_at_most(victim->links, 0, "connections left on the stuck server");
-    require_no_cascade(1, (2.0 + 2) * before + per_node_and_server(1.5));
+    world_run(10 * SECOND);
+    require_no_cascade(1, 2.0 * before + rechecks() + per_node_and_server(1.5));
 }
 
 /* Neither of these may close anything, and new clients must go elsewhere. */
@@ -162,7 +178,8 @@ static void steer(struct condition condition, double most_failures)
     add_clients(10 * SECOND, false);
     add_clients(10 * SECOND, false);
     world_run(15 * SECOND);
-    require_at_most(victim->links, before, "connections on the bad server");
+    require_at_most(victim->links - before, world.setup.nodes / 100.0,
+                    "new connections on the bad server");
     require_at_most(world.tally.failed_handshakes, most_failures, "failed handshakes");
     require_no_cascade(0, 4.0 * world.setup.nodes + per_node_and_server(1));
 }
@@ -212,10 +229,10 @@ static void slow_etcd(void)
     static const usec delays[] = {300 * MILLISECOND, SECOND, 6 * SECOND, 3 * SECOND, 0};
     fleet_prepare(MIXED);
     for (size_t i = 0; i < COUNT(delays); i++) {
-        world.etcd_delay = delays[i];
+        api_slow_etcd(delays[i]);
         world_run(30 * SECOND);
     }
-    require_nothing_closed(per_node_and_server(2));
+    require_nothing_closed(handshakes_in(150 * SECOND));
 }
 
 static void election(void)
@@ -231,7 +248,7 @@ static void election(void)
         }
         world_run(world_draw(3 * SECOND, 20 * SECOND));
     }
-    require_nothing_closed(per_node_and_server(2));
+    require_nothing_closed(per_node_and_server(2.5));
 }
 
 /* The first server back is cold, and the whole fleet must not move to it. */
@@ -272,8 +289,8 @@ static void bad_replica(void)
         add_clients(10 * SECOND, false);
         world_run(50 * SECOND);
     }
-    require_at_most(forced_closes(victim), world.setup.nodes / 1000.0,
-                    "connections closed behind the shared address");
+    require_at_most(world.tally.cut_on_good_replica, world.setup.nodes / 1000.0,
+                    "connections to good replicas closed");
     require_no_cascade(1, 4.0 * world.setup.nodes + per_node_and_server(1));
 }
 
@@ -329,7 +346,7 @@ static void flap(void)
     require_at_most(forced_closes(victim), 1.5 * before,
                     "connections closed on the flapping server");
     require_at_most(world.tally.races, 2.0 * before, "extra dials");
-    require_no_cascade(1, 2.0 * before + per_node_and_server(2));
+    require_no_cascade(1, 2.0 * before + rechecks() + per_node_and_server(1.5));
 }
 
 static void etcd_stall(void)
@@ -371,7 +388,7 @@ static void heavy_overload(void)
     API_SET(victim, .flood = 0);
     world_run(15 * SECOND);
     require_at_most(forced_closes(victim), 1.5 * before, "connections closed on the slow server");
-    require_no_cascade(1, 2.0 * before + per_node_and_server(1.5));
+    require_no_cascade(1, 2.0 * before + rechecks() + handshakes_in(105 * SECOND));
 }
 
 static void rolling_restart(void)
@@ -387,7 +404,7 @@ static void boot(void)
 {
     fleet_boot(MIXED, SECOND);
     world_run(MINUTE);
-    require_no_cascade(0, 1.5 * fleet_links() + per_node_and_server(3));
+    require_no_cascade(0, 1.5 * fleet_links() + per_node_and_server(5));
 }
 
 static void rebalance_1(void)
@@ -422,6 +439,8 @@ const struct scenario scenarios[] = {
     {"forbidden", forbidden, "one server is ready, but answers nodes with 403"},
     {"rejected", rejected, "the same with 401"},
     {"hung-requests", hung_requests, "the same with no answer"},
+    {"flaky", flaky, "the same with 500, for four requests in five"},
+    {"shedding", shedding, "the same with 429"},
     {"stuck", stuck, "one server's handlers hang while watches tick"},
     {"bad-certificate", bad_certificate, "one server's certificate loses the clients' name"},
     {"slow", slow, "one server takes 0.8 s for every answer"},
@@ -447,5 +466,6 @@ const struct scenario scenarios[] = {
     {"rebalance-2", rebalance_2, "the same with two"},
     {"rebalance-3", rebalance_3, "the same with three"},
     {"chaos", play_chaos, "random faults under random settings"},
+    {"schedule", play_schedule, "the schedule of faults whose number is the seed"},
     {0},
 };

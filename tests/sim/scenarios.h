@@ -31,6 +31,10 @@ void fleet_report(void);
 /* rebalancing.c */
 void play_rebalance(unsigned connections);
 
+/* schedules.c */
+unsigned schedule_count(unsigned servers);
+void play_schedule(void);
+
 /* chaos.c */
 void play_chaos(void);
 

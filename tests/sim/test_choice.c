@@ -1,6 +1,6 @@
 /* Where connections go, and when `rebalance` moves them. */
 #include "lab.h"
-#include "policy/choice.h"
+#include "policy/verdict/choice.h"
 
 #include <string.h>
 
@@ -94,7 +94,7 @@ START_TEST(round_robin_takes_turns_whatever_is_held)
     bare_list(SOURCE_CLUSTER, "ABC");
     ck_assert_str_eq(bare_hold(1), "A");
     ck_assert_str_eq(bare_visit(5), "BCABC");
-    bare_turn('B', VERDICT_UNREADY);
+    bare_turn('B', OUTCOME_BAD_ANSWER);
     ck_assert_str_eq(bare_visit(4), "ACAC");
 }
 
@@ -102,7 +102,7 @@ START_TEST(random_is_even_and_keeps_to_the_healthy)
 {
     bare.rules.policy = POLICY_RANDOM;
     bare_list(SOURCE_CLUSTER, "ABCD");
-    bare_turn('D', VERDICT_UNREADY);
+    bare_turn('D', OUTCOME_BAD_ANSWER);
     const char *letters = bare_visit(900);
     for (const char *letter = "ABC"; *letter; letter++)
         ASSERT_BETWEEN(count(letters, *letter), 250, 350);
@@ -115,9 +115,9 @@ START_TEST(sticky_moves_on_and_stays_there)
     bare.rules.policy = POLICY_STICKY;
     bare_list(SOURCE_CLUSTER, "ABC");
     ck_assert_str_eq(bare_hold(3), "AAA");
-    bare_turn('A', VERDICT_UNREADY);
+    bare_turn('A', OUTCOME_BAD_ANSWER);
     ck_assert_str_eq(bare_hold(2), "BB");
-    bare_turn('A', VERDICT_READY);
+    bare_turn('A', OUTCOME_PASSED);
     ck_assert_str_eq(bare_hold(2), "BB");
 }
 
@@ -138,10 +138,10 @@ START_TEST(health_ranks_ready_unknown_unready_untrusted_refused_dead)
 {
     bare.deaf['A'] = true;
     bare_list(SOURCE_CLUSTER, "ABCDEF");
-    bare_turn('B', VERDICT_REFUSED);
-    bare_turn('C', VERDICT_UNTRUSTED);
-    bare_turn('D', VERDICT_UNREADY);
-    bare_turn('E', VERDICT_INCONCLUSIVE);
+    bare_turn('B', OUTCOME_REFUSED);
+    bare_turn('C', OUTCOME_UNTRUSTED);
+    bare_turn('D', OUTCOME_BAD_ANSWER);
+    bare_turn('E', OUTCOME_INCONCLUSIVE);
     bare_run(3 * SECOND);
     prefer("A");
     for (const char *letter = "FEDCBA"; *letter; letter++) {
@@ -155,11 +155,11 @@ START_TEST(prefer_falls_back_in_order_and_returns)
     bare_list(SOURCE_CLUSTER, "ABCD");
     prefer("DC");
     ck_assert_str_eq(bare_hold(2), "DD");
-    bare_turn('D', VERDICT_REFUSED);
+    bare_turn('D', OUTCOME_REFUSED);
     ck_assert_str_eq(bare_hold(2), "CC");
-    bare_turn('C', VERDICT_REFUSED);
+    bare_turn('C', OUTCOME_REFUSED);
     ck_assert_str_eq(bare_hold(2), "AB");
-    bare_turn('D', VERDICT_READY);
+    bare_turn('D', OUTCOME_PASSED);
     ck_assert_str_eq(bare_hold(2), "DD");
 }
 
@@ -231,9 +231,9 @@ START_TEST(nearest_falls_back_to_the_next_nearest_at_once_and_returns)
 {
     measure(50000, 2000, 300);
     bare.rules.standby_interval = HOUR;
-    bare_turn('C', VERDICT_REFUSED);
+    bare_turn('C', OUTCOME_REFUSED);
     ck_assert_str_eq(bare_hold(2), "BB");
-    bare_turn('C', VERDICT_READY);
+    bare_turn('C', OUTCOME_PASSED);
     ck_assert_str_eq(bare_hold(2), "CC");
 }
 
@@ -244,9 +244,9 @@ START_TEST(nearest_decides_only_what_the_list_before_it_leaves_open)
     bare.rules.prefer_count = 1;
     measure(300, 20000, 5000);
     ck_assert_str_eq(bare_hold(2), "CC");
-    bare_turn('C', VERDICT_REFUSED);
+    bare_turn('C', OUTCOME_REFUSED);
     ck_assert_str_eq(bare_hold(2), "BB");
-    bare_turn('B', VERDICT_REFUSED);
+    bare_turn('B', OUTCOME_REFUSED);
     ck_assert_str_eq(bare_hold(2), "AA");
 }
 
@@ -259,7 +259,7 @@ START_TEST(agent_reaches_n_servers_in_n_dials_and_a_new_one_in_the_next)
     bare_list(SOURCE_CLUSTER, "ABCDE");
     ck_assert_str_eq(bare_hold(1), "E");
     bare.deaf['B'] = true;
-    bare_run(4 * SECOND);
+    bare_run(6 * SECOND);
     ck_assert_str_eq(bare_held(), "ACDE");
     bare.deaf['B'] = false;
     bare_run(11 * SECOND);
@@ -299,11 +299,11 @@ START_TEST(discovery_asks_a_good_server_and_another_after_a_failure)
     ck_assert_ptr_eq(choice_api_server(bare.pool, bare_server('A'), bare.now), bare_server('B'));
     ck_assert_ptr_eq(choice_api_server(bare.pool, bare_server('B'), bare.now), bare_server('C'));
     ck_assert_ptr_eq(choice_api_server(bare.pool, bare_server('C'), bare.now), bare_server('A'));
-    bare_turn('B', VERDICT_UNREADY);
-    bare_turn('C', VERDICT_UNTRUSTED);
+    bare_turn('B', OUTCOME_BAD_ANSWER);
+    bare_turn('C', OUTCOME_UNTRUSTED);
     ck_assert_ptr_eq(choice_api_server(bare.pool, bare_server('A'), bare.now), bare_server('A'));
-    bare_turn('A', VERDICT_UNTRUSTED);
-    bare_turn('B', VERDICT_UNTRUSTED);
+    bare_turn('A', OUTCOME_UNTRUSTED);
+    bare_turn('B', OUTCOME_UNTRUSTED);
     ck_assert_ptr_null(choice_api_server(bare.pool, NULL, bare.now));
 }
 
@@ -324,7 +324,7 @@ START_TEST(reloaded_drain_timeout_applies_to_a_drain_under_way)
 {
     bare_list(SOURCE_CLUSTER, "AB");
     ck_assert_str_eq(bare_hold(1), "A");
-    bare_turn('A', VERDICT_UNREADY);
+    bare_turn('A', OUTCOME_BAD_ANSWER);
     bare.rules.drain_timeout = HOUR;
     reload();
     bare_run(10 * MINUTE);
@@ -356,9 +356,9 @@ START_TEST(rebalance_returns_to_the_preferred_under_every_policy)
     bare.rules.rebalance = MINUTE;
     bare_list(SOURCE_CLUSTER, "ABC");
     prefer("C");
-    bare_turn('C', VERDICT_REFUSED);
+    bare_turn('C', OUTCOME_REFUSED);
     bare_hold(2);
-    bare_turn('C', VERDICT_READY);
+    bare_turn('C', OUTCOME_PASSED);
     ck_assert_uint_eq(run_with_redials(MINUTE), 2);
     ck_assert_str_eq(bare_held(), "CC");
 }
@@ -384,10 +384,10 @@ START_TEST(rebalance_waits_while_a_server_is_under_suspicion)
     bare_hold(2);
     bare_list(SOURCE_CLUSTER, "AB");
     bare.deaf['B'] = true;
-    bare_turn('B', VERDICT_READY);
+    bare_turn('B', OUTCOME_PASSED);
     ck_assert_uint_eq(run_with_redials(MINUTE), 0);
     bare.deaf['B'] = false;
-    bare_turn('B', VERDICT_READY);
+    evidence_ask_again(bare_server('B'), bare.now);
     ck_assert_uint_eq(run_with_redials(10 * SECOND), 1);
 }
 
@@ -399,6 +399,7 @@ START_TEST(alert_in_a_handshake_steers_the_next_dial_before_its_close_is_seen)
     } flights[] = {{6, "A"}, {7, "B"}, {30, "B"}, {64, "A"}};
     bare_list(SOURCE_SEED, "AB");
     prefer("A");
+    bare_run(SECOND);
     bare_hold(1);
     connection_in_handshake(bare.links);
     connection_sent(bare.links, flights[_i].bytes, bare.now);

@@ -54,11 +54,13 @@ START_TEST(error_goes_to_the_next_server_at_once)
 {
     begin("ABC", FIRST_BYTES_HELLO);
     EXPECT(0, "A");
-    dial_failed(&dial, 0, VERDICT_REFUSED, "refused", bare.now);
+    dial_failed(&dial, 0, OUTCOME_REFUSED, "refused", bare.now);
     EXPECT(0, "B");
     dial_answered(&dial, 0, false, bare.now);
     EXPECT(0, "!B");
-    ck_assert_int_eq(bare_server('A')->health.state, STATE_UNREADY);
+    bare.answers['A'].outcome = OUTCOME_REFUSED;
+    bare_run(0);
+    ck_assert_int_eq(bare_server('A')->verdict.state, STATE_UNREADY);
 }
 
 START_TEST(attempts_are_staggered_and_the_first_answer_wins)
@@ -78,7 +80,7 @@ START_TEST(slow_handshakes_are_not_given_up_for_a_fourth_server)
     /* A, B and C answer pings, so they are merely slow. */
     for (int i = 0; i < 50; i++) {
         for (const char *letter = "ABC"; *letter; letter++)
-            health_heard(bare_server(*letter), bare.now);
+            evidence_heard(bare_server(*letter), bare.now);
         EXPECT(100 * MS, "");
     }
 }
@@ -110,7 +112,7 @@ START_TEST(client_that_speaks_late_is_not_given_to_a_dead_server)
     begin("AB", FIRST_BYTES_NONE);
     EXPECT(0, "A");
     bare.deaf['A'] = true;
-    bare_turn('A', VERDICT_READY);
+    bare_turn('A', OUTCOME_PASSED);
     bare_run(2 * SECOND);
     dial_client_sent(&dial, FIRST_BYTES_OTHER, bare.now);
     EXPECT(0, "aB!B");
@@ -139,18 +141,18 @@ START_TEST(alert_wins_only_when_nothing_else_is_pending)
     EXPECT(250 * MS, "AB");
     dial_answered(&dial, 1, true, bare.now);
     EXPECT(SECOND, "");
-    dial_failed(&dial, 0, VERDICT_UNREADY, "hung up", bare.now);
+    dial_failed(&dial, 0, OUTCOME_BAD_ANSWER, "hung up", bare.now);
     EXPECT(0, "!B");
 }
 
 START_TEST(unready_and_untrusted_servers_do_not_race_but_are_a_last_resort)
 {
     begin("ABC", FIRST_BYTES_HELLO);
-    bare_turn('B', VERDICT_UNTRUSTED);
-    bare_turn('C', VERDICT_UNREADY);
+    bare_turn('B', OUTCOME_UNTRUSTED);
+    bare_turn('C', OUTCOME_BAD_ANSWER);
     EXPECT(1499 * MS, "A");
-    bare.answers['A'].verdict = VERDICT_REFUSED;
-    dial_failed(&dial, 0, VERDICT_REFUSED, "refused", bare.now);
+    bare.answers['A'].outcome = OUTCOME_REFUSED;
+    dial_failed(&dial, 0, OUTCOME_REFUSED, "refused", bare.now);
     EXPECT(700 * MS, "CB");
 }
 
@@ -160,7 +162,7 @@ START_TEST(dead_server_is_not_dialled_while_another_is_usable)
     begin("AB", FIRST_BYTES_HELLO);
     bare_run(2 * SECOND);
     EXPECT(0, "A");
-    dial_failed(&dial, 0, VERDICT_UNREADY, "hung up", bare.now);
+    dial_failed(&dial, 0, OUTCOME_BAD_ANSWER, "hung up", bare.now);
     EXPECT(70 * MS, "A");
 }
 
@@ -169,11 +171,11 @@ START_TEST(hello_is_not_queued_at_every_silent_server)
     begin("ABC", FIRST_BYTES_HELLO);
     for (const char *letter = "ABC"; *letter; letter++) {
         bare.deaf[(size_t)*letter] = true;
-        bare_turn(*letter, VERDICT_READY);
+        bare_turn(*letter, OUTCOME_PASSED);
     }
     bare_run(SECOND / 4);
     EXPECT(5 * SECOND, "A");
-    health_heard(bare_server('C'), bare.now);
+    evidence_heard(bare_server('C'), bare.now);
     bare.deaf['C'] = false;
     EXPECT(500 * MS, "C");
 }
@@ -187,7 +189,7 @@ START_TEST(client_is_held_with_back_off_until_connect_timeout)
     for (const char *step; *(step = steps(MS)) != '?';) {
         if (*step == 'A') {
             attempts++;
-            dial_failed(&dial, 0, VERDICT_REFUSED, "refused", bare.now);
+            dial_failed(&dial, 0, OUTCOME_REFUSED, "refused", bare.now);
         }
     }
     ck_assert_int_eq(bare.now - start, 10 * SECOND);

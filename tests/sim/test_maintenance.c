@@ -44,7 +44,7 @@ START_TEST(connections_stay_for_drain_timeout_and_no_longer)
     bare_run(LONGEST_DRAIN - DRAIN_TIMEOUT);
     ck_assert_str_eq(bare_held(), "AACC");
     const struct server *server = bare_server('B');
-    ck_assert_int_eq(server->health.state, STATE_READY);
+    ck_assert_int_eq(server->verdict.state, STATE_READY);
     ck_assert_int_eq(server->eviction.reason, CLOSE_DRAINED);
     ck_assert_uint_eq(server->eviction.count, 2);
 }
@@ -71,14 +71,14 @@ START_TEST(draining_every_server_changes_nothing)
 
 START_TEST(last_usable_server_serves_and_gets_a_whole_wait_when_a_peer_returns)
 {
-    static const enum verdict faults[] = {VERDICT_REFUSED, VERDICT_FAILING, VERDICT_SHUTDOWN,
-                                          VERDICT_UNTRUSTED};
+    static const enum outcome faults[] = {OUTCOME_REFUSED, OUTCOME_FAILED, OUTCOME_SHUTDOWN,
+                                          OUTCOME_UNTRUSTED};
     start("AB");
     drain("B");
     bare_turn('A', faults[_i]);
     ck_assert_str_eq(bare_hold(2), "BB");
     bare_run(10 * MINUTE);
-    bare_turn('A', VERDICT_READY);
+    bare_turn('A', OUTCOME_PASSED);
     bare_run(DRAIN_TIMEOUT - SECOND);
     ck_assert_str_eq(bare_held(), "BB");
     bare_run(LONGEST_DRAIN - DRAIN_TIMEOUT + SECOND);
@@ -123,8 +123,8 @@ START_TEST(entry_names_one_port_or_all)
     drained[0] = (struct host){.address = bare_member('A').address};
     drained[0].address.port = ports[_i];
     maintenance_set(bare.pool, drained, 1, bare.now);
-    ck_assert_int_eq(bare_server('A')->drained, ports[_i] != 8132);
-    ck_assert(!bare_server('B')->drained);
+    ck_assert_int_eq(bare_server('A')->drained_at != 0, ports[_i] != 8132);
+    ck_assert(!bare_server('B')->drained_at);
 }
 
 TCase *maintenance_tests(void)

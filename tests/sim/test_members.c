@@ -1,6 +1,8 @@
 /* The list is a hint. */
 #include "lab.h"
 
+#include <string.h>
+
 #define FORMER SOURCE_BIT(SOURCE_FORMER)
 
 START_TEST(each_source_replaces_only_its_own_set)
@@ -22,7 +24,7 @@ START_TEST(listed_outranks_seed_outranks_saved_outranks_former)
     bare_run(MINUTE);
     for (const char *letter = "DCBA"; *letter; letter++) {
         ck_assert_int_eq(*bare_visit(1), *letter);
-        bare_turn(*letter, VERDICT_UNREADY);
+        bare_turn(*letter, OUTCOME_BAD_ANSWER);
     }
 }
 
@@ -33,8 +35,8 @@ START_TEST(polls_do_not_reset_the_health_of_a_dead_server)
         bare_list(SOURCE_CLUSTER, "AB");
         bare_run(10 * SECOND);
     }
-    ck_assert_int_eq(bare_server('A')->health.state, STATE_DEAD);
-    ck_assert_int_gt(bare.now - bare_server('A')->health.since, 98 * SECOND);
+    ck_assert_int_eq(bare_server('A')->verdict.state, STATE_DEAD);
+    ck_assert_int_gt(bare.now - bare_server('A')->verdict.since, 98 * SECOND);
 }
 
 START_TEST(delisted_server_keeps_its_rank_for_a_minute_while_ready)
@@ -52,13 +54,13 @@ START_TEST(former_server_is_probed_rarely_unless_it_is_all_that_is_left)
 {
     bare_list(SOURCE_CLUSTER, "AB");
     bare_list(SOURCE_CLUSTER, "B");
-    bare_turn('A', VERDICT_REFUSED);
+    bare_turn('A', OUTCOME_REFUSED);
     bare_run(2 * MINUTE);
     bare.probes['A'] = 0;
     bare_run(HOUR);
     ASSERT_BETWEEN(bare.probes['A'], 57, 63);
-    bare_turn('B', VERDICT_REFUSED);
-    bare.answers['A'].verdict = VERDICT_READY;
+    bare_turn('B', OUTCOME_REFUSED);
+    bare.answers['A'].outcome = OUTCOME_PASSED;
     bare_run(2200 * MILLISECOND);
     ck_assert(server_is_usable(bare_server('A')));
 }
@@ -145,6 +147,7 @@ START_TEST(certificate_is_fetched_again_each_hour_in_its_last_month)
     bare.answers['A'].expiry = bare.answers['B'].expiry = 1;
     bare.answers['A'].expires_in = 29 * day;
     bare.answers['B'].expires_in = 31 * day;
+    memset(bare.reconnects, 0, sizeof bare.reconnects);
     bare_run(10 * HOUR);
     ASSERT_BETWEEN(bare.reconnects['A'], 9, 11);
     ck_assert_uint_eq(bare.reconnects['B'], 0);

@@ -17,15 +17,15 @@ START_TEST(new_server_is_probed_at_once_and_is_not_usable_before)
     bare.deaf['B'] = true;
     bare_list(SOURCE_CLUSTER, "AB");
     ck_assert_uint_eq(bare.probes['B'], 1);
-    ck_assert(bare_server('A')->health.usable);
-    ck_assert(!bare_server('B')->health.usable);
+    ck_assert(bare_server('A')->verdict.usable);
+    ck_assert(!bare_server('B')->verdict.usable);
 }
 
 START_TEST(only_a_server_in_use_is_probed_fast)
 {
     bare_list(SOURCE_CLUSTER, "ABCD");
     bare_hold(1);
-    bare_turn('C', VERDICT_UNREADY);
+    bare_turn('C', OUTCOME_BAD_ANSWER);
     bare.deaf['D'] = true;
     count_questions(1000 * SECOND);
     ASSERT_BETWEEN(bare.probes['A'], 490, 510);
@@ -37,8 +37,8 @@ START_TEST(only_a_server_in_use_is_probed_fast)
 START_TEST(with_none_usable_all_are_probed_fast)
 {
     bare_list(SOURCE_CLUSTER, "AB");
-    bare_turn('A', VERDICT_REFUSED);
-    bare_turn('B', VERDICT_UNREADY);
+    bare_turn('A', OUTCOME_REFUSED);
+    bare_turn('B', OUTCOME_BAD_ANSWER);
     count_questions(100 * SECOND);
     ASSERT_BETWEEN(bare.probes['A'], 47, 53);
     ASSERT_BETWEEN(bare.probes['B'], 47, 53);
@@ -64,7 +64,7 @@ START_TEST(traffic_keeps_a_server_alive_whose_questions_go_unanswered)
     for (int i = 0; i < 20; i++) {
         connection_received(bare.links, 1, bare.now);
         bare_run(SECOND);
-        ck_assert_int_ne(bare_server('A')->health.state, STATE_DEAD);
+        ck_assert_int_ne(bare_server('A')->verdict.state, STATE_DEAD);
     }
 }
 
@@ -72,22 +72,22 @@ START_TEST(probe_that_hangs_twice_means_unready_and_not_dead)
 {
     bare.stuck['A'] = true;
     bare_list(SOURCE_CLUSTER, "AB");
-    bare_run(11900 * MS);
-    ck_assert_int_eq(bare_server('A')->health.state, STATE_UNKNOWN);
+    bare_run(12400 * MS);
+    ck_assert_int_eq(bare_server('A')->verdict.state, STATE_UNKNOWN);
     bare_run(200 * MS);
-    ck_assert_int_eq(bare_server('A')->health.state, STATE_UNREADY);
-    /* It has no connection of ours, so one ping for each probe shows enough. */
-    ck_assert_uint_eq(bare.pings['A'], 2);
+    ck_assert_int_eq(bare_server('A')->verdict.state, STATE_UNREADY);
+    ck_assert_uint_eq(bare.probes['A'], 2);
 }
 
 START_TEST(connection_placed_during_a_slow_probe_is_watched_over)
 {
     bare_list(SOURCE_CLUSTER, "AB");
     bare.stuck['A'] = true;
-    bare_turn('A', VERDICT_READY);
+    bare_turn('A', OUTCOME_PASSED);
     bare_run(1300 * MS);
-    ck_assert_str_eq(bare_hold(1), "A");
+    pool_attach(bare.links, bare_server('A'), bare.now);
     bare.deaf['A'] = true;
+    connection_sent(bare.links, 1, bare.now);
     bare_run(1600 * MS);
     ck_assert_str_eq(bare_held(), "");
 }
@@ -97,10 +97,10 @@ START_TEST(connection_placed_after_the_alarm_does_not_wait_for_a_standby_probe)
     bare.rules.standby_interval = HOUR;
     bare_list(SOURCE_CLUSTER, "AB");
     bare.deaf['A'] = true;
-    bare_turn('A', VERDICT_READY);
+    bare_turn('A', OUTCOME_PASSED);
     bare_run(SECOND);
     pool_attach(bare.links, bare_server('A'), bare.now);
-    bare_run(1100 * MS);
+    bare_run(2400 * MS);
     ck_assert_str_eq(bare_held(), "");
 }
 
@@ -112,11 +112,11 @@ START_TEST(witness_that_fails_in_turn_evicts_nobody)
     connection_sent(bare.links, 1, bare.now);
     bare_run(600 * MS);
     if (_i)
-        bare_turn('B', VERDICT_UNREADY);
+        bare_turn('B', OUTCOME_BAD_ANSWER);
     else
         members_remove(bare_server('B'), bare.now);
     bare_run(MINUTE);
-    ck_assert_int_eq(bare_server('A')->health.state, STATE_DEAD);
+    ck_assert_int_eq(bare_server('A')->verdict.state, STATE_DEAD);
     ck_assert_str_eq(bare_held(), "A");
 }
 
@@ -124,10 +124,10 @@ START_TEST(our_own_failure_to_ask_counts_against_no_server)
 {
     bare_list(SOURCE_CLUSTER, "AB");
     bare_hold(1);
-    bare.answers['A'] = (struct answer){.verdict = VERDICT_LOCAL_ERROR, .reason = "no descriptors"};
+    bare.answers['A'] = (struct answer){.outcome = OUTCOME_LOCAL_ERROR, .reason = "no descriptors"};
     connection_sent(bare.links, 1, bare.now);
     count_questions(MINUTE);
-    ck_assert_int_eq(bare_server('A')->health.state, STATE_READY);
+    ck_assert_int_eq(bare_server('A')->verdict.state, STATE_READY);
     ck_assert_str_eq(bare_held(), "A");
     ASSERT_BETWEEN(bare.probes['A'], 55, 60);
 }
@@ -137,18 +137,18 @@ START_TEST(unreachable_server_is_dead_only_after_dead_after)
     bare_list(SOURCE_CLUSTER, "AB");
     bare_run(SECOND);
     bare.answers['A'] = (struct answer){.reason = "no route"};
-    bare_turn('A', VERDICT_UNREACHABLE);
+    bare_turn('A', OUTCOME_UNREACHABLE);
     bare_run(1240 * MS);
-    ck_assert_int_eq(bare_server('A')->health.state, STATE_READY);
+    ck_assert_int_eq(bare_server('A')->verdict.state, STATE_READY);
     bare_run(20 * MS);
-    ck_assert_int_eq(bare_server('A')->health.state, STATE_DEAD);
+    ck_assert_int_eq(bare_server('A')->verdict.state, STATE_DEAD);
 }
 
 START_TEST(dead_server_that_was_handed_over_still_loses_its_connections)
 {
     bare.deaf['A'] = true;
     bare_list(SOURCE_CLUSTER, "AB");
-    health_restore(bare_server('A'), STATE_DEAD, false, "no answer", MINUTE, bare.now);
+    pool_restore(bare_server('A'), STATE_DEAD, false, "no answer", MINUTE, bare.now);
     pool_attach(bare.links, bare_server('A'), bare.now);
     bare_run(SECOND);
     ck_assert_str_eq(bare_held(), "A");

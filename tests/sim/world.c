@@ -1,11 +1,12 @@
 /* The clock and its queue of events. */
-#include "world.h"
 #include "base/random.h"
+#include "referee.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define DAWN HOUR
 
@@ -20,7 +21,7 @@ const struct rules default_rules = {.probe_interval = 2 * SECOND,
 struct entry {
     usec at;
     uint64_t order; /* of scheduling, which breaks ties */
-    struct event event;
+    struct sim_event event;
 };
 
 static struct {
@@ -28,6 +29,11 @@ static struct {
     size_t count, room;
     uint64_t order;
 } queue;
+
+static struct {
+    void **items;
+    size_t count, room;
+} garbage;
 
 static bool is_before(const struct entry *a, const struct entry *b)
 {
@@ -41,7 +47,7 @@ static void sift_up(size_t hole, struct entry entry)
     queue.entries[hole] = entry;
 }
 
-void world_schedule(usec delay, struct event event)
+void world_schedule(usec delay, struct sim_event event)
 {
     if (queue.count == queue.room) {
         queue.room = MAX(queue.room * 2, 64);
@@ -91,12 +97,24 @@ void world_begin(const struct setup *setup)
     world.nodes = world_allocate(NULL, setup->nodes * sizeof *world.nodes);
     for (unsigned i = 0; i < setup->nodes; i++)
         world.nodes[i] = (struct node){.index = i, .timer_at = NEVER};
+    EACH_NODE (node) {
+        node->peers = world_allocate(NULL, setup->apiservers * sizeof *node->peers);
+        memset(node->peers, 0, setup->apiservers * sizeof *node->peers);
+    }
+    referee_notice_all();
 }
 
 void world_end(void)
 {
-    EACH_NODE (node)
+    EACH_NODE (node) {
         node_halt(node);
+        free(node->peers);
+    }
+    while (garbage.count)
+        free(garbage.items[--garbage.count]);
+    free(garbage.items);
+    garbage.items = NULL;
+    garbage.room = 0;
     EACH_API (api)
         free(api->jobs);
     free(world.nodes);
@@ -124,6 +142,15 @@ void *world_allocate(void *old, size_t size)
     void *memory = realloc(old, size);
     REQUIRE(memory, "out of memory");
     return memory;
+}
+
+void world_free_at_end(void *memory)
+{
+    if (garbage.count == garbage.room) {
+        garbage.room = MAX(garbage.room * 2, 64);
+        garbage.items = world_allocate(garbage.items, garbage.room * sizeof *garbage.items);
+    }
+    garbage.items[garbage.count++] = memory;
 }
 
 static double elapsed(void)

@@ -4,19 +4,23 @@
 #define APILB_SIM_WORLD_H
 
 #include "base/macros.h"
-#include "policy/dial.h"
 #include "policy/discovery.h"
+#include "policy/evidence/evidence.h"
+#include "policy/plan/dial.h"
+#include "policy/pool.h"
+#include "proxy/prober.h"
 
-#define MAX_APISERVERS 8
+#define MAX_APISERVERS 100
 
-enum message {
+enum sim_message {
     /* To an apiserver. */
     MESSAGE_SYN,
     MESSAGE_HELLO,
     MESSAGE_READYZ,
     MESSAGE_LIVEZ,
-    MESSAGE_READ, /* a probe that reads as the node */
-    MESSAGE_LIST, /* of EndpointSlices, which a node may not read */
+    MESSAGE_READ,  /* a probe that reads as the node */
+    MESSAGE_LEASE, /* the same, queued with its heartbeat */
+    MESSAGE_LIST,  /* of EndpointSlices, which a node may not read */
     MESSAGE_POLL,
     MESSAGE_CACHED_POLL,
     MESSAGE_RELIST, /* what a client reads on each new connection */
@@ -32,8 +36,8 @@ enum message {
     MESSAGE_TICK, /* an event on a busy watch */
 };
 
-struct event {
-    void (*run)(const struct event *event);
+struct sim_event {
+    void (*run)(const struct sim_event *event);
     void *subject;
     struct node *node; /* if it happens in a node's process, which may be paused */
     unsigned epoch;    /* the subject's when scheduled; the event is void if that has moved on */
@@ -41,7 +45,9 @@ struct event {
     uint8_t message, tries;
 };
 
-/* A 500 from /readyz that names `shutdown` alone. Any other names etcd. */
+/* Each stands for a 500 from /readyz that names one check. */
+#define STATUS_NO_KMS 597
+#define STATUS_NO_ETCD 598
 #define STATUS_SHUTDOWN 599
 
 /* A TCP connection, as the node holds it. */
@@ -49,7 +55,7 @@ struct flow {
     LIST_ENTRY(flow) entry;
     struct node *node;
     struct apiserver *api; /* NULL while closed */
-    void (*receive)(struct flow *flow, enum message message, unsigned status);
+    void (*receive)(struct flow *flow, enum sim_message message, unsigned status);
     void *owner;
     struct client *client; /* if it is a client's connection */
     unsigned epoch;
@@ -75,6 +81,8 @@ enum replica_fault {
     REPLICA_FROZEN,
     REPLICA_STOPPING,
     REPLICA_NO_ETCD,
+    REPLICA_FORBIDS,
+    REPLICA_SHEDS,
 };
 
 #define HANGS 1 /* in place of a status */
@@ -86,10 +94,17 @@ struct condition {
     bool unauthorized;    /* answers 401 */
     unsigned poll_status; /* what discovery's requests get, if not 0 */
     bool no_etcd;
-    bool fails_check;               /* of /readyz, at once */
-    bool forbids_all;               /* as after a restart without etcd */
-    bool stuck;                     /* no handler answers, though watches go on */
-    unsigned requests;              /* what the node's requests get, if not 0; /readyz passes */
+    bool
+        caches_readyz; /* as in a large fleet: without etcd it passes for 3 s, then fails at once */
+    bool fails_check;  /* of /readyz, at once, though requests may pass */
+    bool unavailable;  /* 503 on every path */
+    bool queued;       /* the node's requests wait, but for its heartbeats */
+    unsigned flaky;    /* the percentage of its requests that get 500 */
+    usec check_lag;    /* added to /readyz */
+    usec lag;          /* added to each of its requests */
+    bool forbids_all;  /* as after a restart without etcd */
+    bool stuck;        /* no handler answers, though watches go on */
+    unsigned requests; /* what the node's requests get, if not 0; /readyz passes */
     enum replica_fault one_replica; /* of three behind its address */
     usec slow;                      /* added to every answer */
     bool lacks_name;                /* its certificate lacks the one that clients verify */
@@ -104,10 +119,12 @@ struct apiserver {
     unsigned index;
     struct condition is;
     usec changed_at;
-    usec drained_at; /* by the operator, or 0 */
+    usec drained_at;    /* by the operator, or 0 */
+    usec congested_at;  /* when its queue was last long */
+    usec longest_delay; /* that any condition has added to an answer */
     unsigned life;
     LIST_HEAD(, flow) flows;
-    struct event *jobs; /* a ring */
+    struct sim_event *jobs; /* a ring */
     size_t first_job, job_count, job_room;
     usec backlog; /* the time that its queue will take, floods apart */
     bool working, flooding;
@@ -116,14 +133,15 @@ struct apiserver {
 };
 
 /* One of apilb's own connections. */
-struct channel {
+struct http_client {
     struct flow flow;
-    bool busy, secured, reused, identified, lenient;
+    struct node *node;
+    const struct http_handlers *handlers;
+    void *owner;
+    bool busy, secured, reused, lenient;
     enum certificate_fault certificate;
-    enum action_kind kind;
-    void (*done)(struct channel *channel, struct answer *answer, enum failure_kind failure);
-    enum message question;
-    usec began_at, asked_at, used_at, round_trip;
+    enum sim_message message;
+    usec asked_at, used_at, round_trip;
 };
 
 /* A token bucket, kept by the referee. */
@@ -131,28 +149,31 @@ struct allowance {
     usec paid_until;
 };
 
-/* What has really passed between a node and an apiserver. */
+/* What a client gets from a server, the worst first. */
+enum service {
+    SERVICE_NONE,
+    SERVICE_FLAKY,
+    SERVICE_POOR, /* it is served, but should move in time */
+    SERVICE_GOOD,
+};
+
+/* The latest stretch of time in which something was so. */
+struct spell {
+    bool holds;
+    usec began_at, ended_at;
+};
+
+/* The referee's: what an apiserver has really been for one node. */
 struct record {
-    usec asked_at;                   /* since when something has been unanswered, or 0 */
-    usec vouched_at[MAX_APISERVERS]; /* each other server's first good answer since then */
-    usec answered_at, good_at, pinged_at, linked_at;
-    bool good, bad;        /* its latest verdict; neither if there was none */
-    usec distrusted_until; /* NEVER while its latest verdict is so: it is then probed rarely */
-    enum state declared;   /* as the node last reported it */
-    bool draining;
-    usec drained_for, drain_due_at;
-    struct allowance probes;
-    usec passed_at[CHECK_COUNT],
-        first_passed_at[CHECK_COUNT][MAX_APISERVERS]; /* by others, since its own */
-    bool errs[CHECK_COUNT]; /* its latest answer, on any connection, was 5xx */
-    usec heard_at;
-    unsigned new_connections; /* since it last passed both checks */
+    enum service service;
+    usec changed_at;
+    struct spell failing, flaky, ill, serving, working, refuge, drained, distrusted;
+    struct allowance requests;
 };
 
 struct peer {
     struct server *server; /* NULL unless in the node's pool */
-    struct channel asking[2 + RECHECKS_IN_FLIGHT];
-    unsigned links, attempts;
+    unsigned links;
     struct record record;
 };
 
@@ -177,32 +198,35 @@ struct client {
     unsigned epoch;
     bool audited;
     usec asked_at, worked_at; /* of the oldest request with no answer, and the latest 200 */
+    usec requested_at;        /* its latest request */
     usec dialled_at, served_at, closed_at;
     unsigned closes, failures;
 };
 
 struct node {
     unsigned index;
-    struct pool *pool; /* NULL until it boots */
-    struct peer peers[MAX_APISERVERS];
+    struct pool *pool;  /* NULL until it boots */
+    struct peer *peers; /* one for each apiserver */
+    struct upstream upstream;
+    struct probers probers;
     LIST_HEAD(, client) clients;
-    struct channel polling;
+    struct http_client polling;
     struct api_server api_server;
     struct discovery discovery;
     usec poll_at; /* of the timer: when a poll is due, or times out */
     unsigned poll_epoch;
     bool offline;
-    usec paused_until, changed_at;
+    bool no_new_flows; /* as when a NAT table is full */
+    usec paused_until, paused_for;
     unsigned epoch;
     usec timer_at;
     /* The referee's. */
-    usec evicted_at, audited_at;
     struct allowance races, wakes;
 };
 
 struct tally {
-    uint64_t handshakes, probes, pings, polls, dials, races, failed_clients;
-    uint64_t failed_handshakes, failed_requests, log_lines, deaths, changes,
+    uint64_t handshakes, requests /* apilb's own */, pings, polls, dials, races, failed_clients;
+    uint64_t failed_handshakes, failed_requests, cut_on_good_replica, log_lines, deaths, changes,
         closed[CLOSE_REASON_COUNT];
     usec longest_dial, longest_backlog;
     usec last_eviction_at;
@@ -215,7 +239,8 @@ struct setup {
     double cores; /* that each apiserver has to spare */
     usec backoff; /* a client redials within this long, doubled for each failed dial */
     bool trace;
-    bool seeded; /* the servers are seeds, and there is no discovery */
+    bool hurried; /* the pools' deadlines are not audited */
+    bool seeded;  /* the servers are seeds, and there is no discovery */
     bool no_credentials;
 };
 
@@ -227,8 +252,7 @@ struct world {
     struct apiserver apis[MAX_APISERVERS];
     struct node *nodes;
     bool etcd_stalled;
-    usec etcd_delay;   /* the most that a request to etcd takes */
-    usec congested_at; /* when some queue was last long */
+    usec etcd_delay; /* the most that a request to etcd takes */
     struct tally tally;
 };
 
@@ -246,9 +270,10 @@ extern const struct rules default_rules;
 void world_begin(const struct setup *setup);
 void world_end(void);
 void world_run(usec duration);
-void world_schedule(usec delay, struct event event);
+void world_schedule(usec delay, struct sim_event event);
 usec world_draw(usec low, usec high);
 void *world_allocate(void *old, size_t size);
+void world_free_at_end(void *memory);
 /* Starts the figures afresh. */
 void world_mark(void);
 void world_trace(const struct node *node, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -259,19 +284,22 @@ _Noreturn void world_fail(const char *format, ...) PRINTF_LIKE(1, 2);
 /* network.c */
 void flow_open(struct flow *flow, struct node *node, struct apiserver *api);
 void flow_close(struct flow *flow);
-void flow_send(struct flow *flow, enum message message);
-void flow_reply(struct flow *flow, enum message message, unsigned status);
+void flow_send(struct flow *flow, enum sim_message message);
+void flow_reply(struct flow *flow, enum sim_message message, unsigned status);
 /* For a message that ends a flow. */
-enum failure_kind network_failure(enum message message);
+enum failure_kind network_failure(enum sim_message message);
 usec network_round_trip(const struct apiserver *api);
 bool network_is_cut(const struct node *node, const struct apiserver *api);
 
 /* apiserver.c */
-void api_receive(struct flow *flow, enum message message);
+void api_receive(struct flow *flow, enum sim_message message);
 void api_set(struct apiserver *api, struct condition condition);
 /* Accepts at once, speaks after 2 s, and is ready after 3.5 s. */
 void api_start(struct apiserver *api);
 void api_stall_etcd(bool stalled);
+void api_slow_etcd(usec most);
+void api_drain(struct apiserver *api, bool drained);
+bool api_is_flawless(const struct apiserver *api);
 /* Whether its clients get no work done on it, though it answers. */
 bool api_fails_clients(const struct apiserver *api);
 struct address api_address(const struct apiserver *api);
@@ -282,20 +310,14 @@ void node_boot(struct node *node);
 void node_halt(struct node *node);
 void node_pause(struct node *node, usec duration);
 void node_set_offline(struct node *node, bool offline);
+void node_block_new_flows(struct node *node, bool blocked);
 /* Follows each event in the node's process. */
 void node_settle(struct node *node);
 struct apiserver *node_api(const struct server *server);
 struct peer *node_peer(const struct flow *flow);
 
 /* channel.c */
-/* Sends a request, on a new connection unless one to `api` is open. */
-void channel_ask(struct channel *channel, struct node *node, struct apiserver *api,
-                 enum message question, bool identified);
-void channel_close(struct channel *channel);
-
-/* prober.c */
-void prober_ask(struct node *node, const struct action *action);
-void prober_forget(struct node *node, const struct apiserver *api);
+struct http_request channel_request(const struct server *server, enum sim_message message);
 
 /* poller.c */
 void poller_start(struct node *node);
@@ -305,7 +327,7 @@ void poller_update(struct node *node);
 /* client.c */
 struct client *client_new(struct node *node, struct habits habits);
 /* The client must be connected. */
-void client_send(struct client *client, enum message message);
+void client_send(struct client *client, enum sim_message message);
 /* Runs its dial again, if it has one. */
 void client_wake(struct client *client);
 /* The kernel is retrying on its flow. */

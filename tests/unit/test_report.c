@@ -3,8 +3,9 @@
 
 #include "format/json.h"
 #include "format/report.h"
-#include "policy/health.h"
+#include "policy/connection.h"
 #include "policy/members.h"
+#include "policy/pool.h"
 
 #define NOW (100 * SECOND)
 #define FORGERY "x\"} 1\napilb_forged{a=\"\x1b[2J\xff"
@@ -25,7 +26,7 @@ static void set_up(void)
     pool = pool_new("apiserver", &rules, 1, 1);
     ck_assert(members_set(pool, SOURCE_SEED, members, 2, NOW));
     struct server *server = members_get(pool, &members[0], NOW);
-    health_restore(server, STATE_READY, true, "fine", 3 * SECOND, NOW);
+    pool_restore(server, STATE_READY, true, "fine", 3 * SECOND, NOW);
     pool_attach(&connection, server, NOW);
     server->counts.sent = 123456789012345;
     histogram_add(&server->counts.dials, MILLISECOND);

@@ -78,14 +78,11 @@ static bool check_applies(struct node_view *node, struct error *error)
                          "guides/control-plane-node.md",
                          is_local ? "is kubelet's server, as it should be" : "has apilb's port");
 
-    struct host_text user = tls_identity_name(credentials->tls);
-    const char *name = text_after(user.text, "system:node:");
-    if (!name || !*name || name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789.-")])
+    if (!credentials->lease_path.data)
         return error_set(error,
                          "%s has no node's client certificate, so the node's name is not known",
                          config->kubeconfig);
-    node->lease_path =
-        path_join("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases", name);
+    text_copy(node->lease_path.text, sizeof node->lease_path.text, credentials->lease_path.data);
     return true;
 }
 

@@ -75,13 +75,13 @@ bool adopt_check_servers(struct node_view *node, struct error *error)
     if (!servers)
         return error_set(error, "out of memory");
     POOL_FOREACH (server, pool) {
-        const struct health *health = &server->health;
+        const struct verdict *verdict = &server->verdict;
         if (!(server->sources & ~SOURCE_BIT(SOURCE_FORMER)))
             continue;
-        if (health->state == STATE_DEAD || health->fault == FAULT_REFUSED ||
-            !health->checks[CHECK_READY].answered_at)
+        if (verdict->state == STATE_DEAD || verdict->fault == FAULT_REFUSED ||
+            !server->evidence.tracks[CHECK_READY].answered_at)
             adopt_say("Warning: %s does not answer, so it is not checked: %s",
-                      server_description(server).text, health->reason);
+                      server_description(server).text, verdict->reason);
         else
             servers[count++] = *server;
     }

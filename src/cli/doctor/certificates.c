@@ -75,7 +75,7 @@ void check_certificates(struct findings *findings, const struct sources *apiserv
         return;
     POOL_FOREACH (server, apiservers->pool)
         if (server_is_usable(server) ||
-            (server->sources && server->health.certificate == CERTIFICATE_CLIENT_NAME))
+            (server->sources && server->trust.fault == CERTIFICATE_CLIENT_NAME))
             connect_as_kubelet(&fetches[server->slot], apiservers, server, ca);
     /* The pool goes on changing while the loop runs, so no pointer into it is held meanwhile. */
     for (size_t slot = 0; slot < POOL_CAPACITY; slot++) {

@@ -30,11 +30,11 @@ void check_seeds(struct findings *findings, const struct sources *sources)
 static void report_untrusted(struct findings *findings, const struct config *config,
                              const struct server *server)
 {
-    enum certificate_fault fault = server->health.certificate;
+    enum certificate_fault fault = server->trust.fault;
     finding_add(findings, FINDING_FAULT, "%s: %s is untrusted%s: %s", server->pool->name,
                 server_description(server).text,
                 fault == CERTIFICATE_ISSUER ? ", as its certificate is from another CA" : "",
-                server->health.reason);
+                server->verdict.reason);
     if (fault == CERTIFICATE_NAME)
         finding_remedy("set `tls-server-name` to a name that its certificate holds");
     else if (fault == CERTIFICATE_DATES)
@@ -58,38 +58,39 @@ static bool is_usable_by_name(const struct pool *pool)
 static void check_server(struct findings *findings, const struct config *config,
                          const struct server *server)
 {
-    const struct health *health = &server->health;
-    const char *pool = server->pool->name, *reason = health->reason;
+    const struct verdict *verdict = &server->verdict;
+    const char *pool = server->pool->name, *reason = verdict->reason;
     struct host_text label = server_description(server);
-    if (health->usable) {
+    if (verdict->usable) {
         finding_add(findings, FINDING_GOOD, "%s: %s is usable: %s", pool, label.text, reason);
     } else if (server->sources == SOURCE_BIT(SOURCE_FORMER)) {
         finding_add(findings, FINDING_GOOD, "%s: %s has left the cluster's list, and is %s: %s",
-                    pool, label.text, state_name(health->state), reason);
-    } else if (server->drained && pool_count_usable(server->pool)) {
+                    pool, label.text, state_name(verdict->state), reason);
+    } else if (server->drained_at && pool_count_usable(server->pool)) {
         finding_add(findings, FINDING_WARNING, "%s: %s is drained for maintenance, and is %s: %s",
-                    pool, label.text, state_name(health->state), reason);
+                    pool, label.text, state_name(verdict->state), reason);
         finding_remedy("none is needed during the work; afterwards, run `apilb undrain`");
-    } else if (health->fault == FAULT_REFUSED && is_usable_by_name(server->pool)) {
+    } else if (verdict->fault == FAULT_REFUSED && is_usable_by_name(server->pool)) {
         finding_add(findings, FINDING_WARNING, "%s: %s is reached only by name: %s", pool,
                     label.text, reason);
         finding_remedy(
             "let the proxy allow the servers' addresses, so that each has its own health");
-    } else if (health->state == STATE_UNTRUSTED) {
+    } else if (verdict->state == STATE_UNTRUSTED) {
         /* check_certificates() explains a name that kubelet needs. */
-        if (health->certificate != CERTIFICATE_CLIENT_NAME)
+        if (server->trust.fault != CERTIFICATE_CLIENT_NAME)
             report_untrusted(findings, config, server);
-    } else if (health->fault == FAULT_REQUESTS) {
+    } else if (verdict->fault == FAULT_REQUESTS) {
         finding_add(findings, FINDING_FAULT,
                     "%s: %s is ready, but unlike its peers it fails this node: %s", pool,
                     label.text, reason);
         finding_remedy("see its log, and compare its flags with theirs: --client-ca-file for 401, "
                        "--authorization-mode for 403, and its etcd otherwise");
-    } else if (health->state == STATE_UNKNOWN && health->checks[CHECK_READY].answered_at) {
+    } else if (verdict->state == STATE_UNKNOWN &&
+               server->evidence.tracks[CHECK_READY].answered_at) {
         finding_add(findings, FINDING_FAULT, "%s: %s is not usable: %s", pool, label.text, reason);
         finding_remedy(
             "an apiserver that started while etcd was down answers so; see etcd, and its log");
-    } else if (health->state == STATE_UNREADY && health->fault != FAULT_REFUSED) {
+    } else if (verdict->state == STATE_UNREADY && verdict->fault != FAULT_REFUSED) {
         finding_add(findings, FINDING_FAULT, "%s: %s is unready: %s", pool, label.text, reason);
         finding_remedy("see its log, and /readyz?verbose on an apiserver; behind an ingress that "
                        "routes by SNI, set `tls-server-name`");

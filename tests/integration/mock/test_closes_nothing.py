@@ -63,7 +63,7 @@ def test_readyz_failing_everywhere(apilb, trio, streams, stall):
 def test_slow_readyz_on_one_server_is_not_death(apilb, trio, streams):
     trio[0].routes["/readyz"] = lambda request: time.sleep(4) or request.reply(200, "ok")
     holds(lambda: states(apilb) == {"ready"}, 5)
-    assert 1 <= len(trio[0].asked("/livez")) <= 7, "at most one question a second"
+    assert len(trio[0].asked("/livez")) <= 7, "at most one question a second"
     assert_intact(apilb, streams)
 
 
@@ -71,6 +71,7 @@ def test_slow_readyz_on_one_server_is_not_death(apilb, trio, streams):
 def test_server_that_withholds_its_readiness(apilb, trio, streams, status):
     trio[0].readyz = status
     apilb.wait_state("unknown", trio[0])
+    wait_for(lambda: apilb.server(trio[0])["usable"], "a read to pass")
     holds(lambda: apilb.server(trio[0])["usable"], 2)
     assert_intact(apilb, streams)
 

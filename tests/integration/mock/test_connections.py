@@ -64,7 +64,7 @@ def test_status_and_log_say_when_why_and_whose_connections_were_closed(cluster, 
     streams = [streams_to(bad)[0] for _ in range(10)]
     wait_equal(lambda: apilb.server(bad)["connections"], 10)
     assert apilb.server(bad)["last_eviction"] is None
-    bad.failing = {"etcd"}
+    bad.failing, bad.storage = {"etcd"}, 500
 
     eviction = wait_for(lambda: apilb.server(bad)["last_eviction"], "the eviction")
     oldest = [client_of(stream) for stream in streams[:8]]

@@ -75,9 +75,9 @@ def test_server_that_answers_both_checks_with_500_is_left(cluster, apilb):
 
 @pytest.mark.parametrize("checks", ["informer-sync", "poststarthook/rbac/bootstrap-roles",
                                     "etcd shutdown"])
-def test_quiet_watch_leaves_a_failed_check_and_others_stay(cluster, apilb, checks):
+def test_quiet_watch_is_drained_from_a_failed_check_and_others_stay(cluster, apilb, checks):
     servers = cluster.up(3)
-    start(apilb, servers)
+    start(apilb, servers, drain_timeout="3s")
     watch, *innocent = streams_to(*servers)
     servers[0].failing = set(checks.split())
     wait_for(lambda: not watch.is_open, "the watch to be closed", LEAVE_SECONDS)
@@ -85,7 +85,7 @@ def test_quiet_watch_leaves_a_failed_check_and_others_stay(cluster, apilb, check
     assert_blamed(apilb, servers[0], "readyz", re.split("[ /]", checks)[0])
     for stream in innocent:
         stream.check()
-    assert closed(apilb) == closed(apilb, reason="failing") == 1
+    assert closed(apilb) == closed(apilb, reason="drained") == 1
 
 
 @pytest.mark.parametrize("credentials", [True, False], ids=["no-discovery", "no-credentials"])

@@ -6,7 +6,6 @@ import time
 import pytest
 
 from harness.clients import Repeating, Stream, streams_to, whoami
-from harness.cluster import NODE_LEASE
 from harness.kubelet import Kubelet, failed_dials
 from harness.pki import Authority
 from harness.wait import holds, wait_equal, wait_for
@@ -104,11 +103,7 @@ def test_failover_works_among_servers_that_are_all_untrusted(cluster, apilb, fau
     getattr(bad, fault)()
     wait_served(kubelet)
     assert {request.user for server in servers for request in server.requests
-            if request.path != NODE_LEASE} <= {None}
-
-
-def fail_leases(server):
-    server.routes[NODE_LEASE] = lambda request: request.reply(500)
+            if request.from_apilb} <= {None}
 
 
 @pytest.mark.parametrize("credentials", [True, False], ids=["unseen-by-probes", "no-credentials"])
@@ -116,7 +111,7 @@ def test_redials_go_to_the_other_servers(cluster, apilb, credentials):
     servers = cluster.up(3)
     bad = home(cluster, apilb)
     if credentials:
-        fail_leases(bad)
+        bad.storage_for_clients = 500
     else:
         apilb.kubeconfig.unlink()
         bad.storage = 504
@@ -136,8 +131,8 @@ def test_redials_reach_the_one_good_server_of_three(cluster, apilb):
     start(apilb, servers)
     for good in servers:
         for server in servers:
-            fail_leases(server)
-        del good.routes[NODE_LEASE]
+            server.storage_for_clients = 500
+        good.storage_for_clients = 200
         assert failed_dials(cluster, count=3) < 3
 
 

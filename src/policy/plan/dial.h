@@ -1,12 +1,12 @@
 /* Finding a server for one client, who never sees a failed attempt.
  *
- * After dial_begin(), after each event, after a change of any server's health and at
+ * After dial_begin(), after each event, after ACTION_CHANGED or ACTION_VETTED and at
  * dial->deadline, call dial_next() and carry out its step, until it says to wait or the dial is
  * decided. Then call dial_end(). */
 #ifndef APILB_POLICY_DIAL_H
 #define APILB_POLICY_DIAL_H
 
-#include "policy/health.h"
+#include "policy/server.h"
 
 #define DIAL_WIDTH 3
 
@@ -30,6 +30,7 @@ enum attempt_phase {
 struct attempt {
     enum attempt_phase phase;
     bool overdue;
+    bool vetting; /* it can't win until its server's checks are fresh */
     struct server *server;
     usec started_at, waiting_since;
 };
@@ -60,9 +61,9 @@ void dial_end(struct dial *dial, usec now);
 void dial_client_sent(struct dial *dial, enum first_bytes first_bytes, usec now);
 void dial_connected(struct dial *dial, size_t index, usec now);
 void dial_answered(struct dial *dial, size_t index, bool alert, usec now);
-/* The caller has closed the attempt. VERDICT_UNREADY stands for a server that closed the
+/* The caller has closed the attempt. OUTCOME_BAD_ANSWER stands for a server that closed the
  * connection. */
-void dial_failed(struct dial *dial, size_t index, enum verdict verdict, const char *reason,
+void dial_failed(struct dial *dial, size_t index, enum outcome outcome, const char *reason,
                  usec now);
 
 #endif

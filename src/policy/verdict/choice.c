@@ -1,10 +1,9 @@
-#include "policy/choice.h"
+#include "policy/verdict/choice.h"
 #include "base/random.h"
-#include "policy/private.h"
+#include "policy/evidence/facts.h"
 
-#define NEAR_MARGIN (MILLISECOND / 5)
 #define DROP_MEMORY (5 * MINUTE)
-#define CLIENT_FAILURE_MEMORY MINUTE
+#define DEPARTURE_MEMORY MINUTE
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
@@ -28,43 +27,8 @@ unsigned choice_preference(const struct rules *rules, const char *name,
 
 void choice_classify(struct server *server)
 {
-    server->preference = choice_preference(server->pool->rules, server->name, &server->address);
-    server->drained = maintenance_lists(server);
-}
-
-/* The least of the recent samples, since noise only ever adds. */
-static usec distance(const struct health *health)
-{
-    usec least = NEVER;
-    for (size_t i = 0; i < MIN(health->distance_count, LATENCY_SAMPLES); i++)
-        least = MIN(least, health->distances[i]);
-    return least;
-}
-
-void choice_measure(struct server *server, usec sample)
-{
-    server->health.distances[server->health.distance_count++ % LATENCY_SAMPLES] = sample;
-}
-
-/* Nearness is measured among servers with the same place in `prefer`. */
-void choice_find_near(struct pool *pool)
-{
-    if (!pool->rules->nearest)
-        return;
-    usec bests[RULES_MAX_PREFERENCES + 1];
-    for (size_t i = 0; i < COUNT(bests); i++)
-        bests[i] = NEVER;
-    struct server *server;
-    POOL_FOREACH (server, pool)
-        if (server_is_usable(server))
-            bests[server->preference] = MIN(bests[server->preference], distance(&server->health));
-    /* A server joins the near set within one margin of the best, and leaves it beyond two. */
-    POOL_FOREACH (server, pool) {
-        struct health *health = &server->health;
-        usec best = bests[server->preference], margin = best / 4 + NEAR_MARGIN;
-        if (best != NEVER && health->distance_count)
-            health->far = distance(health) > best + margin * (health->far ? 1 : 2);
-    }
+    server->standing.preference =
+        choice_preference(server->pool->rules, server->name, &server->address);
 }
 
 /* Best first. A drained server that works comes before any that is known not to. */
@@ -84,23 +48,28 @@ enum rank {
 
 static enum rank health_rank(const struct server *server)
 {
-    const struct health *health = &server->health;
-    switch (health->state) {
+    const struct verdict *verdict = &server->verdict;
+    const struct track *read = track_of(server, CHECK_READ);
+    /* A dial learns of a refusal before the next verdict does. */
+    if (server->evidence.refused && verdict->state != STATE_DEAD)
+        return RANK_REFUSED;
+    switch (verdict->state) {
     case STATE_READY:
     case STATE_UNKNOWN:
-        if (!health->usable && health->checks[CHECK_READY].answered_at)
+        if (!verdict->usable && (read->answered_at || read->owed_since ||
+                                 track_says(track_of(server, CHECK_READY), OUTCOME_INCONCLUSIVE)))
             return RANK_UNKNOWN;
-        if (server->drained)
+        if (server->drained_at)
             return RANK_DRAINED;
-        return health->state == STATE_READY ? RANK_READY
-               : health->usable             ? RANK_USABLE
-                                            : RANK_UNPROBED;
+        return verdict->state == STATE_READY ? RANK_READY
+               : verdict->usable             ? RANK_USABLE
+                                             : RANK_UNPROBED;
     case STATE_UNREADY:
-        if (health->fault == FAULT_READYZ || health->fault == FAULT_REQUESTS)
-            return RANK_FAILING;
-        return health->fault == FAULT_REFUSED ? RANK_REFUSED : RANK_UNREADY;
+        if (verdict->fault == FAULT_READYZ)
+            return server_serves_reads(server) ? RANK_UNREADY : RANK_FAILING;
+        return verdict->fault == FAULT_REQUESTS ? RANK_FAILING : RANK_UNREADY;
     case STATE_UNTRUSTED:
-        return health->fault == FAULT_CERTIFICATE ? RANK_UNTRUSTED : RANK_UNTRUSTED_AND_BAD;
+        return verdict->fault == FAULT_CERTIFICATE ? RANK_UNTRUSTED : RANK_UNTRUSTED_AND_BAD;
     case STATE_DEAD:
         break;
     }
@@ -110,7 +79,7 @@ static enum rank health_rank(const struct server *server)
 static int source_rank(const struct server *server, usec now)
 {
     bool lately_listed = (server->sources & SOURCE_BIT(SOURCE_FORMER)) &&
-                         now < server->keeps_rank_until && server->health.state == STATE_READY;
+                         now < server->keeps_rank_until && server->verdict.state == STATE_READY;
     if ((server->sources & SOURCE_BIT(SOURCE_CLUSTER)) || lately_listed)
         return 0;
     if (server->sources & (SOURCE_BIT(SOURCE_SEED) | SOURCE_BIT(SOURCE_FILE)))
@@ -118,32 +87,81 @@ static int source_rank(const struct server *server, usec now)
     return server->sources & SOURCE_BIT(SOURCE_SAVED) ? 2 : 3;
 }
 
-static usec last_client_failure(const struct server *server, usec now)
+/* A mishap stands until a check that would have shown its cause has passed. */
+static usec mishap_at(const struct server *server, enum mishap mishap, usec now)
 {
-    usec at = server->health.client_failed_at;
-    return at && now - at < CLIENT_FAILURE_MEMORY ? at : 0;
+    usec at = server->evidence.mishaps[mishap];
+    usec cleared_at = mishap == MISHAP_HANDSHAKE  ? server->trust.seen_anew_at
+                      : mishap == MISHAP_UNSERVED ? track_of(server, CHECK_READ)->cleared_at
+                                                  : 0;
+    return at > cleared_at && now - at < MISHAP_MEMORY ? at : 0;
 }
 
-/* Within a state, evidence that is too weak to close a connection still steers new ones. */
-static int compare_health(const struct server *a, const struct server *b, usec now)
+static usec last_mishap(const struct server *server, usec now)
 {
-    int order = COMPARE(health_rank(a), health_rank(b));
-    order = order ? order : COMPARE(health_is_doubtful(a, now), health_is_doubtful(b, now));
-    order = order ? order : COMPARE(last_client_failure(a, now), last_client_failure(b, now));
-    return order ? order : COMPARE(a->health.slow, b->health.slow);
+    usec at = 0;
+    for (enum mishap mishap = 0; mishap < MISHAP_COUNT; mishap++)
+        at = MAX(at, mishap_at(server, mishap, now));
+    return at;
+}
+
+enum doubt choice_doubt(const struct server *server, usec now)
+{
+    if (now >= suspect_at(server) || now >= overdue_at(server, CHECK_READY) ||
+        now >= overdue_at(server, CHECK_READ))
+        return DOUBT_OVERDUE;
+    if (server->evidence.poor_since)
+        return server->evidence.poor_reads & 1 ? DOUBT_POOR : DOUBT_RECOVERING;
+    return last_mishap(server, now) ? DOUBT_MISHAP : server->verdict.slow ? DOUBT_SLOW : DOUBT_NONE;
+}
+
+const char *choice_why_avoided(const struct server *server, usec now)
+{
+    static const char *const mishaps[MISHAP_COUNT] = {
+        [MISHAP_HANDSHAKE] = "a client aborted its handshake",
+        [MISHAP_UNSERVED] = "a client's request went unanswered",
+        [MISHAP_STALLED] = "a client's packets went unanswered"};
+    static const char *const doubts[] = {
+        [DOUBT_SLOW] = "it is far slower than its peers",
+        [DOUBT_RECOVERING] = "some of the node's requests lately failed or were late",
+        [DOUBT_POOR] = "the node's requests fail or are late",
+        [DOUBT_OVERDUE] = "an answer is overdue"};
+    if (!server->verdict.usable)
+        return NULL;
+    enum doubt doubt = choice_doubt(server, now);
+    for (enum mishap mishap = 0; doubt == DOUBT_MISHAP && mishap < MISHAP_COUNT; mishap++)
+        if (mishap_at(server, mishap, now))
+            return mishaps[mishap];
+    return doubts[doubt];
+}
+
+int choice_compare_state(const struct server *a, const struct server *b)
+{
+    return COMPARE(health_rank(a), health_rank(b));
+}
+
+int choice_compare_health(const struct server *a, const struct server *b, usec now)
+{
+    int order = choice_compare_state(a, b);
+    if (order)
+        return order;
+    enum doubt doubt = choice_doubt(a, now), other = choice_doubt(b, now);
+    if (doubt == DOUBT_MISHAP && other == DOUBT_MISHAP)
+        return COMPARE(last_mishap(a, now), last_mishap(b, now));
+    return COMPARE(doubt, other);
 }
 
 static int compare_preference(const struct server *a, const struct server *b, usec now)
 {
-    int order = COMPARE(a->preference, b->preference);
+    int order = COMPARE(a->standing.preference, b->standing.preference);
     if (!order && a->pool->rules->nearest)
-        order = COMPARE(a->health.far, b->health.far);
+        order = COMPARE(a->verdict.far, b->verdict.far);
     return order ? order : COMPARE(source_rank(a, now), source_rank(b, now));
 }
 
 int choice_compare_rank(const struct server *a, const struct server *b, usec now)
 {
-    int order = COMPARE(health_rank(a), health_rank(b));
+    int order = choice_compare_state(a, b);
     return order ? order : compare_preference(a, b, now);
 }
 
@@ -151,8 +169,9 @@ int choice_compare_rank(const struct server *a, const struct server *b, usec now
  * the emptiest again, and would get every later dial. */
 static usec last_drop(const struct server *server, usec now)
 {
-    return server->pool->rules->clients_seek_all_servers && now - server->dropped_at < DROP_MEMORY
-               ? server->dropped_at
+    return server->pool->rules->clients_seek_all_servers &&
+                   now - server->standing.dropped_at < DROP_MEMORY
+               ? server->standing.dropped_at
                : 0;
 }
 
@@ -165,20 +184,45 @@ void choice_note_departure(struct server *server, usec now)
     struct pool *pool = server->pool;
     if (pool->rules->clients_seek_all_servers)
         return;
-    if (server->left_turn != pool->turn) {
-        server->left_again = server->left_at && now - server->left_at < CLIENT_FAILURE_MEMORY;
-        server->avoid_until_turn = pool->turn + MAX(pool_count_usable(pool), 1) - 1;
-    } else if (!server->left_again) {
-        server->avoid_until_turn = 0;
+    if (server->standing.left_turn != pool->turn) {
+        server->standing.left_again =
+            server->standing.left_at && now - server->standing.left_at < DEPARTURE_MEMORY;
+        server->standing.avoid_until_turn = pool->turn + MAX(pool_count_usable(pool), 1) - 1;
+    } else if (!server->standing.left_again) {
+        server->standing.avoid_until_turn = 0;
     }
-    server->left_turn = pool->turn;
-    server->left_at = now;
+    server->standing.left_turn = pool->turn;
+    server->standing.left_at = now;
+}
+
+void choice_note_drop(struct server *server, usec now)
+{
+    server->standing.dropped_at = now;
+}
+
+void choice_note_turn(struct server *server)
+{
+    server->standing.turn = ++server->pool->turn;
+}
+
+void choice_forget_departures(struct pool *pool)
+{
+    struct server *server;
+    POOL_FOREACH (server, pool)
+        server->standing.avoid_until_turn = 0;
+}
+
+void choice_forget(const struct server *server)
+{
+    if (server->pool->sticky == server)
+        server->pool->sticky = NULL;
 }
 
 static int compare_load(const struct server *a, const struct server *b, usec now)
 {
     uint64_t turn = a->pool->turn;
-    int order = COMPARE(MAX(a->avoid_until_turn, turn), MAX(b->avoid_until_turn, turn));
+    int order =
+        COMPARE(MAX(a->standing.avoid_until_turn, turn), MAX(b->standing.avoid_until_turn, turn));
     order = order ? order
                   : COMPARE(a->connection_count + a->attempt_count,
                             b->connection_count + b->attempt_count);
@@ -192,7 +236,7 @@ static int compare_policy(const struct server *a, const struct server *b, uint64
     case POLICY_LEAST_CONN:
         return compare_load(a, b, now);
     case POLICY_ROUND_ROBIN:
-        return COMPARE(a->turn, b->turn);
+        return COMPARE(a->standing.turn, b->standing.turn);
     case POLICY_RANDOM:
         return COMPARE(hash_bytes(draw, &a->slot, sizeof a->slot),
                        hash_bytes(draw, &b->slot, sizeof b->slot));
@@ -204,7 +248,7 @@ static int compare_policy(const struct server *a, const struct server *b, uint64
 
 static bool is_better(const struct server *a, const struct server *b, uint64_t draw, usec now)
 {
-    int order = compare_health(a, b, now);
+    int order = choice_compare_health(a, b, now);
     order = order ? order : compare_preference(a, b, now);
     order = order ? order : compare_policy(a, b, draw, now);
     return order ? order < 0 : a->affinity > b->affinity;
@@ -233,7 +277,7 @@ static bool is_better_api_server(const struct server *a, const struct server *b,
                                  const struct server *failed, usec now)
 {
     /* Suspicion comes and goes while etcd stalls, and each move costs a handshake. */
-    int order = COMPARE(health_rank(a), health_rank(b));
+    int order = choice_compare_state(a, b);
     /* Take the next server by descending affinity. The subtraction wraps, so retries visit each in
      * turn. */
     if (!order && failed)
@@ -246,8 +290,8 @@ struct server *choice_api_server(struct pool *pool, const struct server *avoid, 
 {
     struct server *server, *best = NULL;
     POOL_FOREACH (server, pool) {
-        if (!server->sources || server->health.state == STATE_DEAD ||
-            server->health.state == STATE_UNTRUSTED)
+        if (!server->sources || server->verdict.state == STATE_DEAD ||
+            server->verdict.state == STATE_UNTRUSTED)
             continue;
         if (!best || is_better_api_server(server, best, avoid, now))
             best = server;

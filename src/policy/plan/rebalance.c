@@ -1,7 +1,10 @@
 /* Moves connections that are not where they would be put now. The moves that a node needs are
  * spaced evenly over the period from a random start, so a fleet moves at an even rate. */
 #include "base/random.h"
-#include "policy/private.h"
+#include "policy/plan/plan.h"
+#include "policy/verdict/choice.h"
+
+#include <string.h>
 
 /* Shares of the period: to notice an imbalance, to spread the moves, to wait for quiet. */
 #define REVIEW_PERCENT 4
@@ -32,7 +35,7 @@ static unsigned fair_share(const struct server *server, const struct server *bes
     if (!is_peer(server, best, now))
         return 0;
     POOL_FOREACH (other, pool) {
-        connections += other->health.usable ? other->connection_count : 0;
+        connections += other->verdict.usable ? other->connection_count : 0;
         if (other != server && is_peer(other, best, now)) {
             peers++;
             higher_affinity += other->affinity > server->affinity;
@@ -61,7 +64,7 @@ static unsigned find_misplaced(const struct pool *pool, usec now, struct pool_co
     if (!best)
         return 0;
     POOL_FOREACH (server, pool) {
-        if (!server->health.usable || !server->connection_count)
+        if (!server->verdict.usable || !server->connection_count)
             continue;
         unsigned share = fair_share(server, best, now), old = 0;
         struct pool_connection *connection, *candidate = NULL;
@@ -86,9 +89,14 @@ static bool none_is_suspect(const struct pool *pool, usec now)
 {
     const struct server *server;
     POOL_FOREACH (server, pool)
-        if (server_is_usable(server) && (health_is_doubtful(server, now) || server->health.slow))
+        if (server_is_usable(server) && choice_doubt(server, now))
             return false;
     return true;
+}
+
+void rebalance_restart(struct pool *pool)
+{
+    memset(&pool->rebalance, 0, sizeof pool->rebalance);
 }
 
 bool rebalance_next(struct pool *pool, struct pass *pass, struct action *action)
@@ -121,13 +129,13 @@ bool rebalance_next(struct pool *pool, struct pass *pass, struct action *action)
     usec next = misplaced > 1 ? pool->rebalance.due_at + pool->rebalance.gap
                               : now + period * REVIEW_PERCENT / 100;
     pool->rebalance.due_at = MAX(next, now + MAX(pool->rebalance.gap / 2 * (misplaced > 1), 1));
-    struct server *server;
-    POOL_FOREACH (server, pool)
-        server->avoid_until_turn = 0;
+    choice_forget_departures(pool);
+    connection->chosen = true;
     pool->counts.closed[CLOSE_REBALANCED]++;
     *action = (struct action){.kind = ACTION_CLOSE,
                               .server = connection->server,
-                              .connection = connection,
+                              .count = 1,
+                              .lasted = now - connection->opened_at,
                               .close_reason = CLOSE_REBALANCED};
     return true;
 }

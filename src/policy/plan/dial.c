@@ -1,7 +1,9 @@
-#include "policy/dial.h"
+#include "policy/plan/dial.h"
 #include "base/random.h"
-#include "policy/choice.h"
-#include "policy/private.h"
+#include "policy/evidence/evidence.h"
+#include "policy/evidence/facts.h"
+#include "policy/verdict/choice.h"
+#include "policy/verdict/state.h"
 
 /* The token bucket that keeps racing from multiplying an overload. */
 #define RACE_BURST 50
@@ -68,28 +70,27 @@ void dial_connected(struct dial *dial, size_t index, usec now)
     attempt->overdue = false;
     attempt->waiting_since = now;
     histogram_add(&attempt->server->counts.dials, now - attempt->started_at);
-    if (attempt->server->health.fault == FAULT_REFUSED)
-        probing_expedite(attempt->server, CHECK_READY, now);
+    evidence_accepted(attempt->server, now);
 }
 
 void dial_answered(struct dial *dial, size_t index, bool alert, usec now)
 {
     struct attempt *attempt = &dial->attempts[index];
     attempt->phase = alert ? ATTEMPT_ALERTED : ATTEMPT_ANSWERED;
-    attempt->server->health.served_at = MAX(attempt->server->health.served_at, attempt->started_at);
-    health_heard(attempt->server, now);
+    attempt->waiting_since = now;
+    evidence_reached(attempt->server, attempt->started_at, now);
 }
 
-void dial_failed(struct dial *dial, size_t index, enum verdict verdict, const char *reason,
+void dial_failed(struct dial *dial, size_t index, enum outcome outcome, const char *reason,
                  usec now)
 {
     struct server *server = dial->attempts[index].server;
     set_put(&dial->tried, server->slot, true);
-    server->counts.dial_failures += verdict != VERDICT_LOCAL_ERROR;
-    if (verdict == VERDICT_REFUSED)
-        health_refused(server, reason, now);
-    else if (verdict == VERDICT_UNREACHABLE)
-        health_await(server, now, now);
+    server->counts.dial_failures += outcome != OUTCOME_LOCAL_ERROR;
+    if (outcome == OUTCOME_REFUSED)
+        evidence_refused(server, reason, now);
+    else if (outcome == OUTCOME_UNREACHABLE)
+        evidence_owed(server, now, now);
     release(&dial->attempts[index], now);
 }
 
@@ -106,12 +107,12 @@ static bool should_drop(struct dial *dial, const struct attempt *attempt)
         return false;
     if (attempt->phase == ATTEMPT_CONNECTING)
         return find(dial, ATTEMPT_CONNECTED);
-    return attempt->server->health.state == STATE_DEAD && pool_count_usable(dial->pool);
+    return attempt->server->verdict.state == STATE_DEAD && pool_count_usable(dial->pool);
 }
 
 static bool is_stale(const struct attempt *attempt, usec now)
 {
-    return now - attempt->waiting_since >= patience_limit(attempt->server, now);
+    return now - attempt->waiting_since >= wait_limit(attempt->server, now);
 }
 
 /* Whether a new connection could do better than this one: TCP backs off a SYN, and at a shared
@@ -141,7 +142,7 @@ static bool may_repeat(const struct dial *dial, const struct server *server, use
             continue;
         if (!is_pending(attempt))
             return false;
-        if (is_stale(attempt, now) && server->health.served_at > attempt->waiting_since)
+        if (is_stale(attempt, now) && server->evidence.served_at > attempt->waiting_since)
             return true;
         all &= is_worth_repeating(attempt, now);
     }
@@ -178,9 +179,9 @@ static struct in_flight check_attempts(struct dial *dial, struct pass *pass)
         bool must_answer =
             attempt->phase == ATTEMPT_CONNECTING || dial->first_bytes == FIRST_BYTES_HELLO;
         if (must_answer && !attempt->overdue &&
-            pass_due(pass, attempt->waiting_since + patience_grace(server))) {
+            pass_due(pass, attempt->waiting_since + wait_grace(server))) {
             attempt->overdue = true;
-            health_await(server, attempt->waiting_since, pass->now);
+            evidence_owed(server, attempt->waiting_since, pass->now);
         }
         in_flight.empty = false;
         in_flight.overdue &= attempt->overdue;
@@ -198,9 +199,23 @@ static bool take_token(struct pool *pool, usec now)
     return true;
 }
 
-/* While some server is usable, dead ones are not dialled, and unready, untrusted and drained ones
- * don't race. Once an attempt has connected, it is not raced against another suspect server: when
- * all are overloaded, that would only multiply the work. */
+static bool is_responsive(const struct server *server, usec now)
+{
+    return server->verdict.usable && now < suspect_at(server);
+}
+
+static bool has_undrained(const struct pool *pool, usec now)
+{
+    const struct server *server;
+    POOL_FOREACH (server, pool)
+        if (server->sources && !server->drained_at && is_responsive(server, now))
+            return true;
+    return false;
+}
+
+/* While some server is usable, dead ones are not dialled, and unready and untrusted ones don't
+ * race. Nor do drained ones, while another answers. Once an attempt has connected, it is not raced
+ * against another suspect server: when all are overloaded, that would only multiply the work. */
 static struct server_set find_excluded(struct dial *dial, bool racing, usec now)
 {
     struct server_set excluded = dial->tried;
@@ -208,11 +223,12 @@ static struct server_set find_excluded(struct dial *dial, bool racing, usec now)
     bool queued = find(dial, ATTEMPT_CONNECTED);
     const struct server *server;
     POOL_FOREACH (server, dial->pool) {
-        enum state state = server->health.state;
-        bool bad = (state != STATE_READY && state != STATE_UNKNOWN) || maintenance_applies(server);
+        enum state state = server->verdict.state;
+        bool bad = (state != STATE_READY && state != STATE_UNKNOWN) ||
+                   (server->drained_at && has_undrained(dial->pool, now));
         if ((has_usable && bad && (racing || state == STATE_DEAD)) ||
             (count_attempts(dial, server) ? !may_repeat(dial, server, now)
-                                          : queued && health_is_suspect(server, now)))
+                                          : queued && now >= suspect_at(server)))
             set_put(&excluded, server->slot, true);
     }
     return excluded;
@@ -235,11 +251,6 @@ static struct server *find_candidate(struct dial *dial, bool racing, struct pass
     dial->next_round_at = pass->now + random_scale(&dial->pool->random, backoff, 75, 125);
     pass_due(pass, dial->next_round_at);
     return NULL;
-}
-
-static bool is_responsive(const struct server *server, usec now)
-{
-    return server->health.usable && !health_is_suspect(server, now);
 }
 
 /* The attempt that may make room for one on `server`. Only the newest ever does, so that the older
@@ -279,16 +290,43 @@ static enum dial_step add_attempt(struct dial *dial, struct pass *pass, struct a
                                  .started_at = pass->now,
                                  .waiting_since = pass->now};
     server->attempt_count++;
-    server->turn = ++dial->pool->turn;
+    choice_note_turn(server);
+    (*attempt)->vetting = dial->pool->probes_readyz && dial->started < DIAL_WIDTH - 1 &&
+                          server->verdict.usable && !choice_doubt(server, pass->now);
+    if ((*attempt)->vetting)
+        evidence_dialled(server, pass->now);
     set_put(&dial->tried, server->slot, true);
     dial->pool->counts.redials += dial->started++ > 0;
     return DIAL_START;
 }
 
+/* A server's checks are renewed beside the TLS handshake, which takes about as long. So a server
+ * that is seldom probed can't take a client with a fault that a probe would show. */
+static enum dial_step vet(struct dial *dial, const struct attempt *attempt, struct pass *pass)
+{
+    const struct server *server = attempt->server, *other;
+    if (!attempt->vetting)
+        return DIAL_WIN;
+    bool vetted = server->verdict.vetted && state_is_vetted(server);
+    usec allowed = attempt->waiting_since - attempt->started_at + wait_grace(server) +
+                   usual_delay(server, CHECK_READ);
+    if (!vetted &&
+        !pass_due(pass, attempt->waiting_since + MIN(allowed, wait_limit(server, pass->now))))
+        return DIAL_WAIT;
+    if (vetted && server->verdict.usable && !server->evidence.poor_since)
+        return DIAL_WIN;
+    POOL_FOREACH (other, dial->pool)
+        if (server_is_usable(other) && !set_has(&dial->tried, other->slot) &&
+            (vetted ? choice_compare_health(other, server, pass->now) < 0
+                    : choice_compare_state(other, server) <= 0 && !choice_doubt(other, pass->now)))
+            return DIAL_DROP;
+    return DIAL_WIN;
+}
+
 static enum dial_step decide(struct dial *dial, struct pass *pass, struct attempt **attempt)
 {
     if ((*attempt = find(dial, ATTEMPT_ANSWERED)))
-        return DIAL_WIN;
+        return vet(dial, *attempt, pass);
     for (*attempt = dial->attempts; *attempt < dial->attempts + DIAL_WIDTH; ++*attempt)
         if (should_drop(dial, *attempt))
             return DIAL_DROP;

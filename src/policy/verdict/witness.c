@@ -1,0 +1,143 @@
+#include "policy/verdict/witness.h"
+#include "policy/evidence/facts.h"
+
+/* A slow witness shows that the servers share a load, such as the clients of one that has gone.
+ * Moving between them adds to that load, so the witness must be this many times better. */
+#define WITNESS_FACTOR 8
+#define FLAKY_RUNS 3 /* of poor reads */
+
+/* Where a server has failed its clients outright, any that serves them is better, ready or not. If
+ * our own CA is wrong, every server is untrusted, and one is as good a place as another. */
+bool witness_may_be(const struct server *peer, const struct server *accused,
+                    const struct fault_case *against)
+{
+    if (peer == accused || !peer->sources)
+        return false;
+    if (peer->verdict.state == STATE_UNTRUSTED)
+        return peer->verdict.fault == FAULT_CERTIFICATE && server_is_unverified(peer) &&
+               server_is_unverified(accused) && against->trouble != TROUBLE_DRAINED;
+    if (trouble_rules[against->trouble].spread)
+        return peer->verdict.usable && (!peer->drained_at || !accused->verdict.usable) &&
+               !(peer->drained_at && against->trouble == TROUBLE_DRAINED);
+    return peer->verdict.usable ||
+           (peer->verdict.state == STATE_UNREADY && !peer->evidence.refused &&
+            server_serves_reads(peer) && track_of(peer, CHECK_READ)->answered_at >= against->since);
+}
+
+static bool passes(const struct server *peer, enum check check, usec since, struct pass *pass)
+{
+    const struct track *track = track_of(peer, check);
+    bool good = check == CHECK_READ ? track_says(track, OUTCOME_PASSED)
+                                    : track->answered_at && !track_failed(track);
+    return good && track->answered_at >= since && !pass_due(pass, silent_at(peer)) &&
+           !pass_due(pass, overdue_at(peer, check));
+}
+
+static unsigned count_poor_reads(const struct server *server, struct pass *pass)
+{
+    unsigned count = pass_due(pass, late_at(server)) ? WITNESS_FACTOR : 0;
+    for (uint32_t bits = server->evidence.poor_reads; bits; bits >>= 1)
+        count += bits & 1;
+    return count;
+}
+
+/* A connection that is still served moves only to a server that is plainly better. Nor does a pass
+ * show much on a server that fails now and then. */
+static bool is_better_place(const struct server *peer, const struct server *accused,
+                            const struct trouble_rule *rule, struct pass *pass)
+{
+    enum check check = rule->check;
+    if (!rule->spread)
+        return check != CHECK_READ || !peer->evidence.poor_since || poor_runs(peer) < FLAKY_RUNS ||
+               2 * count_poor_reads(peer, pass) <= count_poor_reads(accused, pass);
+    bool is_poor = peer->evidence.poor_since || pass_due(pass, overdue_at(peer, CHECK_READ));
+    if (check != CHECK_READ)
+        return !is_poor || track_failed(track_of(accused, CHECK_READ));
+    return !is_poor &&
+           (WITNESS_FACTOR * count_poor_reads(peer, pass) <= count_poor_reads(accused, pass) &&
+            peer->evidence.latency <= wait_most(peer->pool) / WITNESS_FACTOR / 4);
+}
+
+/* When the peer recovered from trouble that the accused may share, or 0. */
+static usec recovered_at(const struct server *peer, const struct fault_case *against)
+{
+    const struct trouble_rule *rule = &trouble_rules[against->trouble];
+    if (rule->spread)
+        return peer->verdict.since > against->since ? peer->verdict.since : 0;
+    usec at = MAX(track_of(peer, rule->check)->good_since, peer->evidence.resumed_at);
+    return at > against->since || (rule->check == CHECK_READ && peer->evidence.poor_since) ? at : 0;
+}
+
+static struct witness describe(struct server *peer, const struct fault_case *against)
+{
+    const struct trouble_rule *rule = &trouble_rules[against->trouble];
+    const usec *latencies = track_of(peer, rule->check)->latencies;
+    usec recovered = recovered_at(peer, against), latency = peer->evidence.latency;
+    if (rule->check != CHECK_LIFE)
+        latency = MAX(latency, MAX(latencies[0], latencies[1]));
+    return (struct witness){.server = peer,
+                            .clears_at =
+                                recovered && !rule->spread ? recovered + SHARED_TROUBLE : recovered,
+                            .latency = latency,
+                            .patience = MIN(WITNESS_FACTOR * latency, wait_most(peer->pool))};
+}
+
+static bool shares_trouble(const struct server *peer, const struct fault_case *against,
+                           struct pass *pass)
+{
+    enum check check = trouble_rules[against->trouble].check;
+    usec since = pass_due(pass, silent_at(peer)) ? peer->evidence.silent_since
+                                                 : troubled_since(peer, check, pass);
+    return since && since > against->since - peer->pool->rules->standby_interval;
+}
+
+/* From when it lets the case go on, apart from the delay of a few milliseconds that any has. */
+static usec allows_at(const struct witness *witness, usec since)
+{
+    return MAX(witness->clears_at, since + MAX(witness->patience, SECOND));
+}
+
+static bool is_better_witness(const struct witness *a, const struct witness *b, usec since)
+{
+    if (!b->server || allows_at(a, since) != allows_at(b, since))
+        return !b->server || allows_at(a, since) < allows_at(b, since);
+    /* One that has made a new connection since is spared another. */
+    bool reached = a->server->evidence.reached_at >= since;
+    if (reached != (b->server->evidence.reached_at >= since))
+        return reached;
+    bool stuck = track_of(a->server, CHECK_LIFE)->pending;
+    if (stuck != track_of(b->server, CHECK_LIFE)->pending)
+        return stuck;
+    return a->server->affinity > b->server->affinity;
+}
+
+struct witness witness_find(const struct server *accused, const struct fault_case *against,
+                            struct pass *pass)
+{
+    const struct trouble_rule *rule = &trouble_rules[against->trouble];
+    struct witness best = {0}, second = {0};
+    bool shared = false;
+    struct server *peer;
+    POOL_FOREACH (peer, accused->pool) {
+        if (peer == accused || !peer->sources)
+            continue;
+        if (!witness_may_be(peer, accused, against) ||
+            !passes(peer, rule->check, against->since, pass) ||
+            !is_better_place(peer, accused, rule, pass)) {
+            shared |= shares_trouble(peer, against, pass);
+            continue;
+        }
+        struct witness each = describe(peer, against);
+        if (is_better_witness(&each, &best, against->since)) {
+            second = best;
+            best = each;
+        } else if (is_better_witness(&each, &second, against->since)) {
+            second = each;
+        }
+    }
+    /* A fleet must not move to the first server that returns, while the rest may be about to. */
+    if (best.clears_at && !rule->spread && (second.server || shared))
+        best.clears_at = MIN(best.clears_at + FIRST_BACK - SHARED_TROUBLE,
+                             second.server ? MAX(second.clears_at, best.clears_at) : NEVER);
+    return best;
+}
