@@ -14,6 +14,7 @@
 
 #define POOL_CAPACITY 1024 /* servers of all sources together */
 #define LATENCY_SAMPLES 4
+#define PASS_SAMPLES 8
 #define REASON_SIZE 200
 #define EVICTION_MAX_CLIENTS 8
 #define LONG_LIVED (10 * SECOND) /* for a connection */
@@ -116,12 +117,12 @@ struct track {
     usec as_of;       /* when the request that it answered was sent */
     enum outcome outcome;
     int status;
-    usec took;         /* the latest answer's latency */
-    usec latencies[2]; /* of the last two passes, the latest first */
-    usec cleared_at;   /* when the latest request that did not fail was sent */
-    usec bad_since;    /* when the first of the latest failures in a row was sent */
-    usec good_since;   /* the end of its latest failure or stall */
-    unsigned failures; /* in a row */
+    usec took;                    /* the latest answer's latency */
+    usec latencies[PASS_SAMPLES]; /* of its last passes, the latest first */
+    usec cleared_at;              /* when the latest request that did not fail was sent */
+    usec bad_since;               /* when the first of the latest failures in a row was sent */
+    usec good_since;              /* the end of its latest failure or stall */
+    unsigned failures;            /* in a row */
     char reason[REASON_SIZE];
 };
 

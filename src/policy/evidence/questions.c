@@ -5,6 +5,8 @@
 #include "policy/evidence/facts.h"
 #include "policy/evidence/trust.h"
 
+#include <string.h>
+
 /* What an idle server may spend on a probe. More than that is distance, even where the kernel
  * can't see it, as behind a proxy. */
 #define SERVICE_TIME (4 * MILLISECOND)
@@ -191,7 +193,7 @@ static void record(struct server *server, enum check check, const struct answer 
     track->took = answer->latency;
     text_copy(track->reason, REASON_SIZE, answer->reason ? answer->reason : "");
     if (answer->outcome == OUTCOME_PASSED) {
-        track->latencies[1] = track->latencies[0];
+        memmove(track->latencies + 1, track->latencies, sizeof track->latencies - sizeof(usec));
         track->latencies[0] = answer->latency;
     }
 }

@@ -68,13 +68,27 @@ static usec recovered_at(const struct server *peer, const struct fault_case *aga
     return at > against->since || (rule->check == CHECK_READ && peer->evidence.poor_since) ? at : 0;
 }
 
+/* When etcd is slow for all, a few reads may be quick by chance. So a check is taken to be as slow
+ * as either of its last two passes, or as three of its last eight. */
+static usec typical_latency(const struct track *track)
+{
+    usec typical = MAX(track->latencies[0], track->latencies[1]);
+    for (size_t i = 0; i < PASS_SAMPLES; i++) {
+        unsigned as_slow = 0;
+        for (size_t j = 0; j < PASS_SAMPLES; j++)
+            as_slow += track->latencies[j] >= track->latencies[i];
+        if (as_slow >= 3)
+            typical = MAX(typical, track->latencies[i]);
+    }
+    return typical;
+}
+
 static struct witness describe(struct server *peer, const struct fault_case *against)
 {
     const struct trouble_rule *rule = &trouble_rules[against->trouble];
-    const usec *latencies = track_of(peer, rule->check)->latencies;
     usec recovered = recovered_at(peer, against), latency = peer->evidence.latency;
     if (rule->check != CHECK_LIFE)
-        latency = MAX(latency, MAX(latencies[0], latencies[1]));
+        latency = MAX(latency, typical_latency(track_of(peer, rule->check)));
     return (struct witness){.server = peer,
                             .clears_at =
                                 recovered && !rule->spread ? recovered + SHARED_TROUBLE : recovered,
