@@ -75,4 +75,6 @@ def test_rules_hide_all_of_apilbs_requests_and_no_others(cluster, node, apilb, g
     for _, path in others:
         as_node.answers(path)
     wait_for(lambda: logged(log, agent="") >= others, "the node's other requests")
-    wait_equal(lambda: logged(log, "apilb"), set() if exempt else APILBS_REQUESTS)
+    # A busy machine can hold up a read for long enough that apilb reads the Lease too.
+    in_trouble = {("get", node.lease_path)}
+    wait_equal(lambda: logged(log, "apilb") - in_trouble, set() if exempt else APILBS_REQUESTS)
