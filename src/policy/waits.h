@@ -24,6 +24,7 @@
 #define LAST_RENEWAL    (30 * SECOND)        /* the same, once the trouble has lasted so long */
 #define RENEWAL_GAP     (20 * SECOND)        /* between two in a pool, as each costs a handshake */
 #define API_TIMEOUT     (65 * SECOND)        /* by when an apiserver has answered any request */
+#define ALL_FAIL        MINUTE               /* of failed reads, for a poor peer to be no worse */
 #define MISHAP_MEMORY   MINUTE               /* of a client's failure that no check can clear */
 #define PAUSE_THRESHOLD (100 * MILLISECOND)  /* waking later shows that the process was stopped */
 /* clang-format on */

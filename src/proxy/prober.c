@@ -26,10 +26,11 @@ struct prober {
     bool loop_seen; /* since the latest probe ended */
 };
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `slot` is declared here. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared here. */
 #define EACH_SLOT(slot, prober)                                                                    \
     for (struct slot *const *next = (prober)->slots, *slot;                                        \
          next < (prober)->slots + SLOTS && (slot = *next); next++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static enum keeping report(struct probers *set, struct server *server,
                            const struct question *question, const struct answer *answer)

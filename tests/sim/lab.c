@@ -128,6 +128,8 @@ int main(void)
     suite_add_tcase(suite, failover_tests());
     suite_add_tcase(suite, half_failure_tests());
     suite_add_tcase(suite, patience_tests());
+    suite_add_tcase(suite, confirmation_tests());
+    suite_add_tcase(suite, verdict_tests());
     suite_add_tcase(suite, bounds_tests());
     suite_add_tcase(suite, load_tests());
     suite_add_tcase(suite, restraint_tests());

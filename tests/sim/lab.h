@@ -75,6 +75,8 @@ TCase *bare_case(const char *name);
 TCase *failover_tests(void);
 TCase *half_failure_tests(void);
 TCase *patience_tests(void);
+TCase *confirmation_tests(void);
+TCase *verdict_tests(void);
 TCase *bounds_tests(void);
 TCase *load_tests(void);
 TCase *restraint_tests(void);

@@ -70,6 +70,7 @@ static void carry_out(struct node *node, const struct action *action)
         break;
     case ACTION_LOG:
         world.tally.log_lines++;
+        world_trace(node, "logs the state of server %u", api->index);
         break;
     case ACTION_LISTED:
         break;

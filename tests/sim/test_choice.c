@@ -320,6 +320,18 @@ static uint64_t run_with_redials(usec duration)
     return bare.pool->counts.closed[CLOSE_REBALANCED] - before;
 }
 
+START_TEST(connection_that_comes_late_to_a_stopping_server_gets_the_whole_drain)
+{
+    bare_list(SOURCE_CLUSTER, "AB");
+    bare_turn('A', OUTCOME_SHUTDOWN);
+    bare_run(MINUTE);
+    pool_attach(bare.links, bare_server('A'), bare.now);
+    bare_run(29 * SECOND);
+    ck_assert_str_eq(bare_held(), "A");
+    bare_run(10 * SECOND);
+    ck_assert_str_eq(bare_held(), "");
+}
+
 START_TEST(reloaded_drain_timeout_applies_to_a_drain_under_way)
 {
     bare_list(SOURCE_CLUSTER, "AB");
@@ -429,6 +441,7 @@ TCase *choice_tests(void)
     tcase_add_test(tests, agent_that_drops_a_tunnel_is_given_another_server_next);
     tcase_add_test(tests, homes_spread_a_fleet_evenly);
     tcase_add_test(tests, discovery_asks_a_good_server_and_another_after_a_failure);
+    tcase_add_test(tests, connection_that_comes_late_to_a_stopping_server_gets_the_whole_drain);
     tcase_add_test(tests, reloaded_drain_timeout_applies_to_a_drain_under_way);
     tcase_add_test(tests, rebalance_is_off_by_default_and_moves_no_more_than_it_must);
     tcase_add_loop_test(tests, rebalance_returns_to_the_preferred_under_every_policy, 0,

@@ -72,6 +72,12 @@ START_TEST(lasting_fault_costs_at_most_2_requests_and_a_tenth_of_a_handshake)
     }
 }
 
+START_TEST(clients_that_keep_asking_while_etcd_is_down_add_no_probes)
+{
+    struct load load = measure(&faults[1 + _i], 3, 3, 3, SECOND, false);
+    ck_assert_double_le(load.requests, 2);
+}
+
 /* The regular probes of 100 servers vary by more than a fault adds, hence the margins. */
 START_TEST(fault_adds_no_more_with_100_servers_than_with_five)
 {
@@ -105,6 +111,7 @@ TCase *load_tests(void)
         if (!faults[i].grows)
             tcase_add_loop_test(tests, fault_adds_no_more_with_100_servers_than_with_five, i,
                                 i + 1);
+    tcase_add_loop_test(tests, clients_that_keep_asking_while_etcd_is_down_add_no_probes, 0, 2);
     tcase_add_loop_test(tests, node_at_rest_asks_little_and_shakes_no_hands, 0, 2);
     return tests;
 }

@@ -21,7 +21,6 @@ void evidence_void_answers(struct evidence *evidence)
 static void revive(struct evidence *evidence, usec now)
 {
     evidence_void_answers(evidence);
-    evidence->retry_before = now;
     for (struct track *track = evidence->tracks; track < evidence->tracks + CHECK_COUNT; track++)
         track->owed_since = track->owed_since ? now - 1 : 0;
 }
@@ -37,8 +36,9 @@ void evidence_heard(struct server *server, usec now)
     struct evidence *evidence = &server->evidence;
     evidence_skip_pause(server->pool, now);
     if (evidence->silent_since) {
+        /* TCP may go on backing off for a request that was sent into the silence. */
         if (now >= silent_at(server))
-            evidence->resumed_at = now;
+            evidence->resumed_at = evidence->retry_before = now;
         if (now >= dead_at(server))
             revive(evidence, now);
         pool_wake(server->pool, CLAMP(suspect_at(server), now, now + GRACE));

@@ -41,6 +41,13 @@ static unsigned count_poor_reads(const struct server *server, struct pass *pass)
     return count;
 }
 
+/* As when every server rejects the node's credentials. A flaky server fails many in a row too. */
+static bool fails_every_read(const struct server *server, struct pass *pass)
+{
+    const struct track *read = track_of(server, CHECK_READ);
+    return track_failed(read) && pass_due(pass, read->bad_since + ALL_FAIL);
+}
+
 /* A connection that is still served moves only to a server that is plainly better. Nor does a pass
  * show much on a server that fails now and then. */
 static bool is_better_place(const struct server *peer, const struct server *accused,
@@ -52,7 +59,7 @@ static bool is_better_place(const struct server *peer, const struct server *accu
                2 * count_poor_reads(peer, pass) <= count_poor_reads(accused, pass);
     bool is_poor = peer->evidence.poor_since || pass_due(pass, overdue_at(peer, CHECK_READ));
     if (check != CHECK_READ)
-        return !is_poor || track_failed(track_of(accused, CHECK_READ));
+        return !is_poor || fails_every_read(accused, pass);
     return !is_poor &&
            (WITNESS_FACTOR * count_poor_reads(peer, pass) <= count_poor_reads(accused, pass) &&
             peer->evidence.latency <= wait_most(peer->pool) / WITNESS_FACTOR / 4);

@@ -1,0 +1,191 @@
+/* What must be shown, and how lately, before a connection is closed. */
+#include "lab.h"
+
+#define MS MILLISECOND
+
+static const struct habits quiet = {0};
+
+static void set_others(const struct apiserver *except, struct condition condition)
+{
+    EACH_API (api)
+        if (api != except)
+            api_set(api, condition);
+}
+
+/* Besides the rechecks, there is one handshake with the witness and one by the client. */
+START_TEST(own_address_gets_eight_rechecks_once_and_a_shared_one_always)
+{
+    lab_build(_i, 3);
+    world.setup.seeded = _i % 2;
+    struct client *client = lab_join(quiet);
+    struct apiserver *home = lab_home(client);
+    for (int round = 0; round < 2; round++) {
+        world_mark();
+        API_SET(home, .requests = 403);
+        lab_await_close(client);
+        int rechecks = round && !world.setup.seeded ? 2 : 8;
+        ASSERT_BETWEEN(world.tally.handshakes, rechecks + 2, rechecks + 4);
+        API_SET(home, .requests = 0);
+        world_run(MINUTE);
+        do {
+            client = client_new(world.nodes, quiet);
+            world_run(5 * SECOND);
+        } while (lab_home(client) != home);
+    }
+}
+
+START_TEST(rechecks_that_hang_are_not_left_open)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    API_SET(home, .frozen = true);
+    lab_await_close(client);
+    world_run(20 * SECOND);
+    unsigned open = 0;
+    const struct flow *flow;
+    LIST_FOREACH (flow, &home->flows, entry)
+        open++;
+    ASSERT_BETWEEN(open, 1, 4);
+}
+
+START_TEST(server_that_recovers_from_errors_slowly_keeps_its_connections)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    API_SET(home, .requests = 500);
+    while (!lab_server(home)->evidence.poor_since)
+        world_run(10 * MS);
+    world_run(2800 * MS);
+    API_SET(home, .lag = 1400 * MS);
+    world_run(20 * SECOND);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(rechecks_on_a_path_that_has_become_slow_get_their_time)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    lab_lose_own_flows(home);
+    lab_set_all((struct condition){.delay = (300 + 100 * _i) * MS});
+    world_run(MINUTE);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(request_is_freed_soon_after_a_cached_readyz_turns)
+{
+    struct client *client = lab_settle(_i, quiet);
+    API_SET(lab_home(client), .no_etcd = true, .caches_readyz = true);
+    client_send(client, MESSAGE_REQUEST);
+    ASSERT_BETWEEN(lab_await_close(client), 3 * SECOND, 3900 * MS);
+}
+
+START_TEST(request_to_a_server_that_hangs_long_after_closing_its_port_is_freed_at_dead_after)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    API_SET(home, .phase = PHASE_CLOSED);
+    lab_reset_own_flows(home);
+    world_run(15 * SECOND);
+    API_SET(home, .phase = PHASE_CLOSED, .frozen = true);
+    client_send(client, MESSAGE_REQUEST);
+    ASSERT_BETWEEN(lab_await_close(client), 1500 * MS, 1600 * MS);
+}
+
+START_TEST(witness_that_was_reached_long_ago_is_not_enough)
+{
+    struct client *client = lab_settle(_i, quiet);
+    API_SET(lab_home(client), .requests = 429);
+    world_run(10 * SECOND);
+    ck_assert_ptr_ne(lab_visit(), lab_home(client));
+    node_block_new_flows(world.nodes, true);
+    world_run(3 * MINUTE);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+/* The first run finds when the drain ends. */
+START_TEST(drain_does_not_end_on_a_witness_that_repeats_its_last_readyz)
+{
+    struct client *client = lab_settle(_i, quiet);
+    api_drain(lab_home(client), true);
+    usec lasts = lab_await_close(client);
+
+    client = lab_settle(_i, quiet);
+    api_drain(lab_home(client), true);
+    world_run(lasts - SECOND);
+    set_others(lab_home(client), (struct condition){.no_etcd = true, .caches_readyz = true});
+    world_run(MINUTE);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(flaky_server_is_not_drained_for_one_that_refuses_everything)
+{
+    lab_build(_i, 2);
+    struct client *client = lab_join(quiet);
+    struct apiserver *home = lab_home(client);
+    API_SET(home, .flaky = 50);
+    world_run(5 * SECOND);
+    API_SET(lab_next(home), .unauthorized = true);
+    world_run(10 * SECOND);
+    api_drain(home, true);
+    world_run(3 * MINUTE);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(client_is_never_closed_only_to_be_sent_back)
+{
+    for (int seed = 0; seed < 10; seed++) {
+        lab_build(10 * _i + seed, 2);
+        struct client *client = lab_join(quiet);
+        struct apiserver *home = lab_home(client);
+        API_SET(home, .lag = 1600 * MS);
+        world_run(25 * SECOND);
+        API_SET(lab_next(home), .check_lag = 4 * SECOND);
+        world_run(3 * MINUTE);
+        ck_assert_uint_le(client->closes, lab_home(client) != home);
+    }
+}
+
+START_TEST(server_that_sheds_is_left_for_a_drained_one)
+{
+    lab_build(_i, 2);
+    struct client *client = lab_join(quiet);
+    struct apiserver *home = lab_home(client);
+    api_drain(lab_next(home), true);
+    API_SET(home, .requests = 429);
+    ASSERT_BETWEEN(lab_await_close(client), 30 * SECOND, 90 * SECOND);
+    ck_assert_ptr_ne(lab_home(client), home);
+}
+
+START_TEST(witness_that_is_often_slow_must_not_be_quick_by_chance)
+{
+    struct client *client = lab_spread(_i, 3, quiet);
+    struct apiserver *home = lab_home(client);
+    lab_set_all((struct condition){.lag = SECOND});
+    world_run(30 * SECOND);
+    API_SET(home, .no_etcd = true);
+    set_others(home, (struct condition){0});
+    client_send(client, MESSAGE_REQUEST);
+    world_run(5500 * MS);
+    API_SET(home, .no_etcd = false);
+    world_run(20 * SECOND);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+TCase *confirmation_tests(void)
+{
+    const TTest *seeded[] = {
+        own_address_gets_eight_rechecks_once_and_a_shared_one_always,
+        rechecks_that_hang_are_not_left_open,
+        server_that_recovers_from_errors_slowly_keeps_its_connections,
+        rechecks_on_a_path_that_has_become_slow_get_their_time,
+        request_is_freed_soon_after_a_cached_readyz_turns,
+        request_to_a_server_that_hangs_long_after_closing_its_port_is_freed_at_dead_after,
+        witness_that_was_reached_long_ago_is_not_enough,
+        drain_does_not_end_on_a_witness_that_repeats_its_last_readyz,
+        flaky_server_is_not_drained_for_one_that_refuses_everything,
+        client_is_never_closed_only_to_be_sent_back,
+        server_that_sheds_is_left_for_a_drained_one,
+        witness_that_is_often_slow_must_not_be_quick_by_chance,
+    };
+    return lab_case("confirmation", seeded, COUNT(seeded));
+}
