@@ -172,11 +172,12 @@ void referee_cutting(const struct client *client)
     if (api->is.phase == PHASE_CLOSED && held_lately(&record->flaky, 2 * UNSEEN_RECOVERY))
         return;
     /* Nor does anything tell one kind of slowness that gives way to another from lost etcd. */
-    if (api->longest_delay > world.rules.dead_after && world.now - api->changed_at < OUTLASTED)
+    if (api->longest_delay > world.rules.dead_after &&
+        world.now - api->changed_at < MAX(OUTLASTED, api->longest_delay))
         return;
-    usec least = held_lately(&record->flaky, SHORTEST_SERVED)
-                     ? SHORTEST_FLAKY
-                     : MIN(SHORTEST_SERVED, world.rules.drain_timeout);
+    usec least =
+        MIN(held_lately(&record->flaky, SHORTEST_SERVED) ? SHORTEST_FLAKY : SHORTEST_SERVED,
+            world.rules.drain_timeout);
     RULE(node, world.now - record->ill.began_at >= least || api->is.flaky,
          "a connection that is served is not cut in haste");
 }
@@ -230,15 +231,15 @@ void referee_audit(const struct node *node)
         const struct record *record = api ? &node->peers[api->index].record : NULL;
         if (!record || record->service > SERVICE_POOR)
             continue;
-        usec since = record->distrusted.ended_at ? api->changed_at : record->changed_at;
+        usec since = MAX(record->changed_at, record->distrusted.ended_at ? api->changed_at : 0);
         usec stayed = world.now - MAX(since, client->served_at);
-        /* With its port closed it can't be asked, and so may only be drained. */
-        if (api->is.phase == PHASE_CLOSED)
-            stayed -= LONGEST_STRANDED / 2;
         usec longest = record->service == SERVICE_NONE ? LONGEST_STRANDED
                        : record->service == SERVICE_FLAKY
                            ? LONGEST_FLAKY
                            : MAX(LONGEST_SERVED, 2 * world.rules.drain_timeout);
+        /* With its port closed it can't be asked, and so may only be drained. */
+        if (api->is.phase == PHASE_CLOSED)
+            longest += LONGEST_STRANDED / 2;
         RULE(node,
              stayed <= longest ||
                  refuge_age(node, api, record->service == SERVICE_NONE) <= longest ||

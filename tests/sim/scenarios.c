@@ -95,8 +95,10 @@ static void half_fail(struct condition condition, usec within)
     usec failed_at = world.now;
     api_set(victim, condition);
     world_run(within);
+    require_at_most(victim->links, before / 20.0, "connections left on the failing server");
+    world_run(12 * SECOND);
     require_at_most(victim->links, 0, "connections left on the failing server");
-    world_run(30 * SECOND);
+    world_run(18 * SECOND);
     require_no_cascade(1, 2.0 * before + rechecks() + per_node_and_server(1.5));
     printf("  the last node left after %s\n",
            duration_brief(world.tally.last_eviction_at - failed_at).text);
@@ -104,7 +106,7 @@ static void half_fail(struct condition condition, usec within)
 
 static void lost_etcd(void)
 {
-    half_fail((struct condition){.no_etcd = true}, 10 * SECOND);
+    half_fail((struct condition){.no_etcd = true}, 7 * SECOND);
 }
 
 static void failed_check(void)
@@ -139,7 +141,7 @@ static void rejected(void)
 
 static void hung_requests(void)
 {
-    half_fail((struct condition){.requests = HANGS}, 30 * SECOND);
+    half_fail((struct condition){.requests = HANGS}, 24 * SECOND);
 }
 
 static void add_client(const struct sim_event *event)

@@ -86,9 +86,23 @@ START_TEST(request_to_a_server_that_hangs_long_after_closing_its_port_is_freed_a
     API_SET(home, .phase = PHASE_CLOSED);
     lab_reset_own_flows(home);
     world_run(15 * SECOND);
+    /* The client's last reply is more recent than any attempt to probe. */
+    client_send(client, MESSAGE_REQUEST);
+    world_run(100 * MS);
     API_SET(home, .phase = PHASE_CLOSED, .frozen = true);
     client_send(client, MESSAGE_REQUEST);
     ASSERT_BETWEEN(lab_await_close(client), 1500 * MS, 1600 * MS);
+}
+
+START_TEST(stuck_server_is_left_for_a_drained_one_after_our_own_pause)
+{
+    lab_build(_i, 2);
+    struct client *client = lab_join(quiet);
+    api_drain(lab_next(lab_home(client)), true);
+    API_SET(lab_home(client), .stuck = true);
+    world_run(6500 * MS);
+    node_pause(world.nodes, 10 * SECOND);
+    ASSERT_BETWEEN(lab_await_close(client), 10 * SECOND, 20 * SECOND);
 }
 
 START_TEST(witness_that_was_reached_long_ago_is_not_enough)
@@ -96,7 +110,10 @@ START_TEST(witness_that_was_reached_long_ago_is_not_enough)
     struct client *client = lab_settle(_i, quiet);
     API_SET(lab_home(client), .requests = 429);
     world_run(10 * SECOND);
-    ck_assert_ptr_ne(lab_visit(), lab_home(client));
+    /* New connections reach both peers. */
+    client_new(world.nodes, quiet);
+    client_new(world.nodes, quiet);
+    world_run(SECOND);
     node_block_new_flows(world.nodes, true);
     world_run(3 * MINUTE);
     ck_assert_uint_eq(client->closes, 0);
@@ -122,10 +139,9 @@ START_TEST(flaky_server_is_not_drained_for_one_that_refuses_everything)
     lab_build(_i, 2);
     struct client *client = lab_join(quiet);
     struct apiserver *home = lab_home(client);
+    lab_set_all((struct condition){.requests = 500});
+    world_run(90 * SECOND);
     API_SET(home, .flaky = 50);
-    world_run(5 * SECOND);
-    API_SET(lab_next(home), .unauthorized = true);
-    world_run(10 * SECOND);
     api_drain(home, true);
     world_run(3 * MINUTE);
     ck_assert_uint_eq(client->closes, 0);
@@ -180,6 +196,7 @@ TCase *confirmation_tests(void)
         rechecks_on_a_path_that_has_become_slow_get_their_time,
         request_is_freed_soon_after_a_cached_readyz_turns,
         request_to_a_server_that_hangs_long_after_closing_its_port_is_freed_at_dead_after,
+        stuck_server_is_left_for_a_drained_one_after_our_own_pause,
         witness_that_was_reached_long_ago_is_not_enough,
         drain_does_not_end_on_a_witness_that_repeats_its_last_readyz,
         flaky_server_is_not_drained_for_one_that_refuses_everything,

@@ -21,6 +21,7 @@ void evidence_void_answers(struct evidence *evidence)
 static void revive(struct evidence *evidence, usec now)
 {
     evidence_void_answers(evidence);
+    evidence->retry_before = now;
     for (struct track *track = evidence->tracks; track < evidence->tracks + CHECK_COUNT; track++)
         track->owed_since = track->owed_since ? now - 1 : 0;
 }
@@ -36,9 +37,8 @@ void evidence_heard(struct server *server, usec now)
     struct evidence *evidence = &server->evidence;
     evidence_skip_pause(server->pool, now);
     if (evidence->silent_since) {
-        /* TCP may go on backing off for a request that was sent into the silence. */
         if (now >= silent_at(server))
-            evidence->resumed_at = evidence->retry_before = now;
+            evidence->resumed_at = now;
         if (now >= dead_at(server))
             revive(evidence, now);
         pool_wake(server->pool, CLAMP(suspect_at(server), now, now + GRACE));
@@ -105,6 +105,10 @@ void evidence_reached(struct server *server, usec dialled_at, usec now)
         evidence_void_answers(evidence);
         pool_wake(server->pool, now);
     }
+    /* A request that this dial has overtaken may be due to be made again. */
+    for (enum check check = 0; check < CHECK_COUNT; check++)
+        if (evidence->tracks[check].pending && evidence->tracks[check].sent_at < dialled_at)
+            pool_wake(server->pool, now);
     evidence->served_at = MAX(evidence->served_at, dialled_at);
     evidence->reached_at = now;
     evidence_heard(server, now);

@@ -54,10 +54,17 @@ usec troubled_since(const struct server *server, enum check check, struct pass *
     return pass_due(pass, overdue_at(server, check)) ? track->owed_since : 0;
 }
 
+/* Our own pause moves `owed_since` on, perhaps past what was heard. */
+bool check_is_passed_over(const struct server *server, enum check check)
+{
+    const struct evidence *evidence = &server->evidence;
+    usec since = track_of(server, check)->owed_since;
+    return since && (evidence->heard_at > since || !evidence->silent_since);
+}
+
 bool check_hangs(const struct server *server, enum check check, struct pass *pass)
 {
-    return server->evidence.heard_at > track_of(server, check)->owed_since &&
-           pass_due(pass, overdue_at(server, check));
+    return check_is_passed_over(server, check) && pass_due(pass, overdue_at(server, check));
 }
 
 bool ping_overtook(const struct server *server, usec since)

@@ -64,7 +64,9 @@ usec dead_at(const struct server *server);
 
 /* When a check began to fail, or to be owed an answer that is now overdue. 0 if neither. */
 usec troubled_since(const struct server *server, enum check check, struct pass *pass);
-/* Whether the server has sent something else while it owes this check an answer. */
+/* Whether the server has sent something else while it owes this check an answer; and that answer
+ * is overdue too. */
+bool check_is_passed_over(const struct server *server, enum check check);
 bool check_hangs(const struct server *server, enum check check, struct pass *pass);
 /* Whether a ping that was sent since then has been answered. */
 bool ping_overtook(const struct server *server, usec since);

@@ -143,16 +143,23 @@ static unsigned good_reads_needed(const struct server *server)
     return MIN(2 + poor_runs(server), MOST_GOOD_READS);
 }
 
+/* When the trouble that an answer shows began. Our own pause is no part of it. */
+static usec first_sign(const struct server *server, enum check check, usec sent_at)
+{
+    usec owed_since = track_of(server, check)->owed_since;
+    sent_at = MAX(sent_at, server->pool->paused_until);
+    return owed_since ? MIN(owed_since, sent_at) : sent_at;
+}
+
 static void score_read(struct server *server, const struct answer *answer, usec sent_at)
 {
     struct evidence *evidence = &server->evidence;
     bool poor = is_poor(server, answer);
     evidence->poor_reads = evidence->poor_reads << 1 | poor;
     if (poor) {
-        usec owed_since = evidence->tracks[CHECK_READ].owed_since;
         evidence->poor_by_error = outcome_is_failure(answer->outcome);
         if (!evidence->poor_since)
-            evidence->poor_since = owed_since ? MIN(owed_since, sent_at) : sent_at;
+            evidence->poor_since = first_sign(server, CHECK_READ, sent_at);
     } else if (!(evidence->poor_reads & ((1u << good_reads_needed(server)) - 1))) {
         evidence->poor_since = 0;
     }
@@ -179,7 +186,7 @@ static void record(struct server *server, enum check check, const struct answer 
     if (!failed && (track->bad_since || now > overdue_at(server, check)))
         track->good_since = now;
     if (failed && !track->bad_since)
-        track->bad_since = track->owed_since ? MIN(track->owed_since, sent_at) : sent_at;
+        track->bad_since = first_sign(server, check, sent_at);
     if (!failed && !(check == CHECK_READY && evidence->refused))
         track->bad_since = 0;
     if (!failed)

@@ -140,6 +140,9 @@ static bool conclude(const struct trial *trial, struct pass *pass, struct action
 {
     struct server *server = trial->server, *witness = trial->witness.server;
     enum check check = trial->rule->check;
+    /* The client must not be sent straight back. */
+    if (choice_compare_health(witness, server, pass->now) >= 0)
+        return true;
     if (!is_reached(trial, pass)) {
         *acts = reach(trial, pass, action);
         return true;
@@ -162,8 +165,7 @@ static bool conclude(const struct trial *trial, struct pass *pass, struct action
                  ask_once(witness, CHECK_READ, since, pass, action));
         return true;
     }
-    /* The client must not be sent straight back. */
-    *acts = progress == ROUND_CONFIRMS && choice_compare_health(witness, server, pass->now) < 0 &&
+    *acts = progress == ROUND_CONFIRMS &&
             (trial->against->trouble != TROUBLE_SILENT || server->verdict.state == STATE_DEAD);
     if (*acts)
         close_connections(trial, pass, action);

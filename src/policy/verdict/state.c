@@ -20,7 +20,7 @@ void state_init(struct server *server, usec now)
 static usec hung_since(const struct server *server, enum check check, usec wait, struct pass *pass)
 {
     usec since = track_of(server, check)->owed_since;
-    return since && server->evidence.heard_at > since && pass_due(pass, since + wait) ? since : 0;
+    return check_is_passed_over(server, check) && pass_due(pass, since + wait) ? since : 0;
 }
 
 static bool both_hang(const struct server *server, struct pass *pass)

@@ -42,10 +42,11 @@ static unsigned count_poor_reads(const struct server *server, struct pass *pass)
 }
 
 /* As when every server rejects the node's credentials. A flaky server fails many in a row too. */
-static bool fails_every_read(const struct server *server, struct pass *pass)
+static bool fail_alike(const struct server *peer, const struct server *accused, struct pass *pass)
 {
-    const struct track *read = track_of(server, CHECK_READ);
-    return track_failed(read) && pass_due(pass, read->bad_since + ALL_FAIL);
+    const struct track *ours = track_of(accused, CHECK_READ), *theirs = track_of(peer, CHECK_READ);
+    return track_failed(ours) && track_failed(theirs) && ours->status == theirs->status &&
+           pass_due(pass, ours->bad_since + ALL_FAIL);
 }
 
 /* A connection that is still served moves only to a server that is plainly better. Nor does a pass
@@ -59,7 +60,7 @@ static bool is_better_place(const struct server *peer, const struct server *accu
                2 * count_poor_reads(peer, pass) <= count_poor_reads(accused, pass);
     bool is_poor = peer->evidence.poor_since || pass_due(pass, overdue_at(peer, CHECK_READ));
     if (check != CHECK_READ)
-        return !is_poor || fails_every_read(accused, pass);
+        return !is_poor || fail_alike(peer, accused, pass);
     return !is_poor &&
            (WITNESS_FACTOR * count_poor_reads(peer, pass) <= count_poor_reads(accused, pass) &&
             peer->evidence.latency <= wait_most(peer->pool) / WITNESS_FACTOR / 4);
@@ -122,6 +123,8 @@ static bool is_better_witness(const struct witness *a, const struct witness *b, 
 {
     if (!b->server || allows_at(a, since) != allows_at(b, since))
         return !b->server || allows_at(a, since) < allows_at(b, since);
+    if (!a->server->drained_at != !b->server->drained_at)
+        return b->server->drained_at;
     /* One that has made a new connection since is spared another. */
     bool reached = a->server->evidence.reached_at >= since;
     if (reached != (b->server->evidence.reached_at >= since))
