@@ -298,7 +298,7 @@ struct survey {
     unsigned listed_count, usable_count; /* listed by the cluster; usable */
     usec read_at;                        /* the latest pass of a read that still stands */
     usec clean_read_at;                  /* the same, on a server where none has lately failed */
-    usec resumed_at;                     /* the latest end of a silence */
+    usec resumed_at; /* the latest end of a silence, that an answer has followed */
     usec fastest[CHECK_COUNT];
     bool passes_readyz, fails_readyz, has_client_name;
     bool troubled;    /* some server has connections, and something against it */

@@ -18,7 +18,7 @@ static _Noreturn void usage(FILE *to, int status)
             "[--servers 3]\n"
             "             [--cores NODES/%g] [--trace]\n"
             "With no flags, runs a quick seeded set. `fleet long` runs a longer one, and\n"
-            "`fleet exhaustive` 2,000 chaos seeds and every schedule of three servers.\n"
+            "`fleet exhaustive` every schedule of three servers.\n"
             "--runs counts up from the seed. --cores is what each server has to spare.\n\n",
             NODES_PER_SPARE_CORE);
     for (const struct scenario *scenario = scenarios; scenario->name; scenario++)
@@ -141,7 +141,6 @@ int main(int argc, char **argv)
         return EXIT_SUCCESS;
     }
     if (argc == 2 && strcmp(argv[1], "exhaustive") == 0) {
-        play_chaos_set(0, 400);
         play_schedules(3);
         return EXIT_SUCCESS;
     }

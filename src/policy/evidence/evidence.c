@@ -133,6 +133,7 @@ void evidence_skip_pause(struct pool *pool, usec now)
         struct evidence *evidence = &server->evidence;
         skip_pause(&evidence->silent_since, pause, now);
         skip_pause(&evidence->unheard_at, pause, now);
+        skip_pause(&evidence->poor_since, pause, now);
         skip_pause(&evidence->round.progress_at, pause, now);
         for (struct track *track = evidence->tracks; track < evidence->tracks + CHECK_COUNT;
              track++) {

@@ -151,8 +151,10 @@ static bool conclude(const struct trial *trial, struct pass *pass, struct action
     *acts = progress == ROUND_ACTS;
     if (*acts || progress == ROUND_ACQUITS)
         return *acts;
-    usec since =
-        MAX(trial->valid_from, server->evidence.round.sent_at) - 2 * trial->witness.latency;
+    /* A drain needs no recheck, but as recent a pass by the witness. */
+    const struct round *round = &server->evidence.round;
+    usec confirmed_at = round->sent ? round->sent_at : witness->evidence.reached_at;
+    usec since = MAX(trial->valid_from, confirmed_at) - 2 * trial->witness.latency;
     if (progress == ROUND_WAITS || !pass_due(pass, trial->recheck_at))
         return true;
     /* Its /readyz may repeat a verdict from before it lost etcd. */

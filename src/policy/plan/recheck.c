@@ -37,19 +37,18 @@ static unsigned rechecks_needed(const struct trial *trial, struct pass *pass)
     return (congested || repeated) && !server_may_be_shared(server) ? FEW_RECHECKS : RECHECKS;
 }
 
-/* When to send a recheck that so many must follow. That is as late as may be, so that a short
- * trouble costs no handshake. */
-static usec recheck_time(const struct trial *trial, unsigned to_follow)
+/* When to send the recheck after `sent` others. That is as late as may be, so that a short trouble
+ * costs no handshake. Against silence, a few are given as long as all would be. */
+static usec recheck_time(const struct trial *trial, unsigned sent, unsigned needed)
 {
-    return trial->recheck_at -
-           (trial->against->trouble == TROUBLE_SILENT ? to_follow * RECHECK_GAP : 0);
+    bool is_early = trial->against->trouble == TROUBLE_SILENT && sent + 1 < needed;
+    return trial->recheck_at - (is_early ? (RECHECKS - 1 - sent) * RECHECK_GAP : 0);
 }
 
 bool recheck_is_near(const struct trial *trial, struct pass *pass)
 {
     const struct server *server = trial->server;
-    unsigned to_follow = MAX(rechecks_needed(trial, pass), 1) - 1;
-    if (!pass_due(pass, recheck_time(trial, to_follow) - wait_grace(server)))
+    if (!pass_due(pass, recheck_time(trial, 0, rechecks_needed(trial, pass)) - wait_grace(server)))
         return false;
     /* Where only some reads are poor, the latest must be. */
     return recheck_of(trial) != CHECK_READ || server->evidence.poor_reads & 1 ||
@@ -132,7 +131,7 @@ enum round_result recheck_next(const struct trial *trial, struct pass *pass, str
     /* They go in turn, since the first to pass ends them. */
     bool has_turn = round->failed >= round->sent ||
                     (!trial->against->answered && round->written >= round->sent);
-    usec at = recheck_time(trial, needed - MIN(round->sent + 1, needed));
+    usec at = recheck_time(trial, round->sent, needed);
     if (round->sent == RECHECKS ||
         !pass_due(pass, MAX(at, has_turn ? 0 : round->sent_at + RECHECK_GAP)))
         return ROUND_WAITS;

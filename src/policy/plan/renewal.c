@@ -49,6 +49,16 @@ static usec renew_at(const struct server *server, enum check check)
                                 SLOWEST_READYZ + wait_limit(server, track->sent_at));
 }
 
+/* After an outage that a peer has come back from, a dead server's request may only be held up by
+ * TCP's back-off. So it need not wait its turn while clients are in trouble. */
+static usec turn_at(const struct server *server, const struct track *track)
+{
+    const struct pool *pool = server->pool;
+    bool outlived = server->verdict.state == STATE_DEAD && pool->survey.troubled &&
+                    pool->survey.resumed_at > track->sent_at;
+    return outlived ? 0 : pool->renewed_at + RENEWAL_GAP;
+}
+
 static void renew(struct server *server, enum check check, usec now, struct action *action)
 {
     const struct track *track = track_of(server, check);
@@ -86,7 +96,7 @@ bool renewal_next(struct pool *pool, struct pass *pass, struct action *action)
                 return true;
             }
             usec at = renew_at(server, check);
-            if (at != NEVER && pass_due(pass, MAX(at, pool->renewed_at + RENEWAL_GAP)) &&
+            if (at != NEVER && pass_due(pass, MAX(at, turn_at(server, track))) &&
                 (!oldest || server->evidence.connected_at < oldest->evidence.connected_at)) {
                 oldest = server;
                 oldest_check = check;

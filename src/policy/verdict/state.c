@@ -20,7 +20,12 @@ void state_init(struct server *server, usec now)
 static usec hung_since(const struct server *server, enum check check, usec wait, struct pass *pass)
 {
     usec since = track_of(server, check)->owed_since;
-    return check_is_passed_over(server, check) && pass_due(pass, since + wait) ? since : 0;
+    usec sent_at = track_of(server, check)->sent_at, resumed_at = server->evidence.resumed_at;
+    /* After a silence, TCP may go on backing off. A standby's next request will tell. */
+    bool is_excused = !server->connection_count && !server->verdict.fault && since < resumed_at;
+    if (!check_is_passed_over(server, check) || (is_excused && sent_at < resumed_at))
+        return 0;
+    return pass_due(pass, (is_excused ? sent_at : since) + wait) ? since : 0;
 }
 
 static bool both_hang(const struct server *server, struct pass *pass)
@@ -249,7 +254,8 @@ void state_update(struct pool *pool, struct pass *pass)
     *survey = (struct survey){.fastest = {[CHECK_READY] = NEVER, [CHECK_READ] = NEVER}};
     POOL_FOREACH (server, pool) {
         survey->listed_count += (server->sources & SOURCES_LEARNED) != 0;
-        survey->resumed_at = MAX(survey->resumed_at, server->evidence.resumed_at);
+        if (server->evidence.served_at >= server->evidence.resumed_at)
+            survey->resumed_at = MAX(survey->resumed_at, server->evidence.resumed_at);
         if (server->sources)
             survey_server(survey, server, pass);
     }
