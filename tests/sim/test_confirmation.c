@@ -12,6 +12,16 @@ static void set_others(const struct apiserver *except, struct condition conditio
             api_set(api, condition);
 }
 
+static struct client *client_on(const struct apiserver *api)
+{
+    for (;;) {
+        struct client *client = client_new(world.nodes, quiet);
+        world_run(5 * SECOND);
+        if (lab_home(client) == api)
+            return client;
+    }
+}
+
 /* Besides the rechecks, there is one handshake with the witness and one by the client. */
 START_TEST(own_address_gets_eight_rechecks_once_and_a_shared_one_always)
 {
@@ -27,10 +37,7 @@ START_TEST(own_address_gets_eight_rechecks_once_and_a_shared_one_always)
         ASSERT_BETWEEN(world.tally.handshakes, rechecks + 2, rechecks + 4);
         API_SET(home, .requests = 0);
         world_run(MINUTE);
-        do {
-            client = client_new(world.nodes, quiet);
-            world_run(5 * SECOND);
-        } while (lab_home(client) != home);
+        client = client_on(home);
     }
 }
 
@@ -96,19 +103,21 @@ START_TEST(request_to_a_server_that_hangs_long_after_closing_its_port_is_freed_a
 
 START_TEST(stuck_server_is_left_for_a_drained_one_after_our_own_pause)
 {
-    lab_build(_i, 2);
-    struct client *client = lab_join(quiet);
+    struct client *client = lab_settle(_i, quiet);
     api_drain(lab_next(lab_home(client)), true);
+    /* The third server takes the pool's turns for a new connection. */
+    API_SET(lab_next(lab_next(lab_home(client))), .frozen = true);
+    world_run(MINUTE);
     API_SET(lab_home(client), .stuck = true);
     world_run(6500 * MS);
     node_pause(world.nodes, 10 * SECOND);
-    ASSERT_BETWEEN(lab_await_close(client), 10 * SECOND, 20 * SECOND);
+    ASSERT_BETWEEN(lab_await_close(client), 10 * SECOND, 14 * SECOND);
 }
 
 START_TEST(witness_that_was_reached_long_ago_is_not_enough)
 {
     struct client *client = lab_settle(_i, quiet);
-    API_SET(lab_home(client), .requests = 429);
+    api_drain(lab_home(client), true);
     world_run(10 * SECOND);
     /* New connections reach both peers. */
     client_new(world.nodes, quiet);
@@ -130,6 +139,66 @@ START_TEST(drain_does_not_end_on_a_witness_that_repeats_its_last_readyz)
     api_drain(lab_home(client), true);
     world_run(lasts - SECOND);
     set_others(lab_home(client), (struct condition){.no_etcd = true, .caches_readyz = true});
+    world_run(MINUTE);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(drain_that_has_long_been_due_still_needs_a_recent_pass)
+{
+    lab_build(_i, 2);
+    struct client *client = lab_join(quiet);
+    struct apiserver *home = lab_home(client), *other = lab_next(home);
+    api_drain(other, true);
+    api_drain(home, true);
+    world_run(3 * MINUTE);
+    API_SET(other, .requests = HANGS);
+    api_drain(other, false);
+    world_run(MINUTE);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(our_own_pause_is_no_part_of_a_wait)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    const struct evidence *evidence = &lab_server(home)->evidence;
+    if (_i % 2)
+        API_SET(home, .requests = 429);
+    else
+        API_SET(home, .phase = PHASE_UNREADY, .slow = 100 * MS);
+    while (_i % 2 ? !evidence->poor_since : !evidence->tracks[CHECK_READY].owed_since)
+        world_run(10 * MS);
+    node_pause(world.nodes, 80 * SECOND);
+    world_run(105 * SECOND);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(drained_peer_does_not_delay_a_failover)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    api_drain(_i % 2 ? lab_next(home) : lab_next(lab_next(home)), true);
+    world_run(10 * SECOND);
+    API_SET(home, .frozen = true);
+    client_send(client, MESSAGE_REQUEST);
+    ASSERT_BETWEEN(lab_await_close(client), SECOND, 1550 * MS);
+}
+
+START_TEST(few_rechecks_outlast_a_slow_path_as_all_would)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    API_SET(home, .requests = 403);
+    lab_await_close(client);
+    API_SET(home, .requests = 0);
+    world_run(MINUTE);
+    client = client_on(home);
+    world_run(20 * SECOND);
+    API_SET(home, .cut_percent = 100);
+    while (!lab_server(home)->evidence.silent_since)
+        world_run(10 * MS);
+    world_run(2200 * MS);
+    API_SET(home, .delay = 400 * MS);
     world_run(MINUTE);
     ck_assert_uint_eq(client->closes, 0);
 }
@@ -199,6 +268,10 @@ TCase *confirmation_tests(void)
         stuck_server_is_left_for_a_drained_one_after_our_own_pause,
         witness_that_was_reached_long_ago_is_not_enough,
         drain_does_not_end_on_a_witness_that_repeats_its_last_readyz,
+        drain_that_has_long_been_due_still_needs_a_recent_pass,
+        our_own_pause_is_no_part_of_a_wait,
+        drained_peer_does_not_delay_a_failover,
+        few_rechecks_outlast_a_slow_path_as_all_would,
         flaky_server_is_not_drained_for_one_that_refuses_everything,
         client_is_never_closed_only_to_be_sent_back,
         server_that_sheds_is_left_for_a_drained_one,

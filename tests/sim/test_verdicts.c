@@ -142,6 +142,44 @@ START_TEST(link_that_returns_for_one_server_is_soon_tried_for_the_rest)
     }
 }
 
+static unsigned count_dead(void)
+{
+    unsigned count = 0;
+    EACH_API (api)
+        count += lab_server(api)->verdict.state == STATE_DEAD;
+    return count;
+}
+
+/* Those that return can't serve, so the client still needs the rest to be asked. */
+START_TEST(many_servers_do_not_wait_their_turn_after_an_outage)
+{
+    lab_build(_i, 5);
+    struct apiserver *home = lab_home(lab_join(quiet));
+    lab_set_all((struct condition){.frozen = true});
+    world_run(30 * SECOND);
+    EACH_API (api) {
+        lab_lose_own_flows(api);
+        API_SET(api, .frozen = api == home, .unavailable = true);
+    }
+    while (count_dead() == 5)
+        world_run(10 * MS);
+    world_run(31 * SECOND);
+    ck_assert_uint_eq(count_dead(), 1);
+}
+
+START_TEST(standby_is_not_blamed_for_a_read_that_a_link_drop_took)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *standby = lab_next(lab_home(client));
+    lab_lose_own_flows(standby);
+    node_set_offline(world.nodes, true);
+    client_send(client, MESSAGE_REQUEST);
+    world_run(1200 * MS);
+    node_set_offline(world.nodes, false);
+    for (int i = 0; i < 300; i++, world_run(100 * MS))
+        ck_assert_int_ne(lab_server(standby)->verdict.state, STATE_UNREADY);
+}
+
 START_TEST(read_keeps_its_place_in_a_long_queue)
 {
     lab_build(_i, 1);
@@ -181,6 +219,8 @@ TCase *verdict_tests(void)
         servers_in_use_are_ready_again_as_soon_as_a_read_passes,
         port_that_takes_a_client_again_is_probed_at_once,
         link_that_returns_for_one_server_is_soon_tried_for_the_rest,
+        many_servers_do_not_wait_their_turn_after_an_outage,
+        standby_is_not_blamed_for_a_read_that_a_link_drop_took,
         read_keeps_its_place_in_a_long_queue,
         client_is_served_where_connecting_and_the_handshake_each_take_most_of_its_time,
         discovery_goes_on_from_the_cache_while_reads_hang_everywhere,
