@@ -263,6 +263,19 @@ START_TEST(aborted_handshake_overrides_prefer_only_until_a_look_passes)
     ck_assert_ptr_eq(lab_visit(), home);
 }
 
+START_TEST(further_aborted_handshakes_bring_no_pass_forward)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct pool *pool = world.nodes->pool;
+    for (int i = 0; i < 10; i++) {
+        usec deadline = pool->deadline;
+        evidence_mishap(client->link.server, MISHAP_HANDSHAKE, world.now);
+        ck_assert_int_eq(pool->deadline, i ? deadline : world.now);
+        node_settle(world.nodes);
+        world_run(100 * MS);
+    }
+}
+
 START_TEST(slow_reads_override_prefer_only_until_a_look_passes)
 {
     struct client *client = lab_settle(_i, quiet);
@@ -311,6 +324,7 @@ TCase *patience_tests(void)
         node_that_can_open_no_new_flow_keeps_what_it_has,
         only_address_is_usable_again_soon_after_a_replica_fails,
         aborted_handshake_overrides_prefer_only_until_a_look_passes,
+        further_aborted_handshakes_bring_no_pass_forward,
         slow_reads_override_prefer_only_until_a_look_passes,
         client_that_gives_up_overrides_prefer_only_until_a_read_passes,
     };

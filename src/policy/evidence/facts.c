@@ -16,8 +16,8 @@ unsigned poor_runs(const struct server *server)
 
 usec overdue_at(const struct server *server, enum check check)
 {
-    return after(track_of(server, check)->owed_since,
-                 wait_grace(server) + usual_delay(server, check));
+    usec since = track_of(server, check)->owed_since;
+    return since ? since + wait_grace(server) + usual_delay(server, check) : NEVER;
 }
 
 usec late_at(const struct server *server)
@@ -27,7 +27,8 @@ usec late_at(const struct server *server)
 
 usec suspect_at(const struct server *server)
 {
-    return after(server->evidence.silent_since, wait_grace(server));
+    usec since = server->evidence.silent_since;
+    return since ? since + wait_grace(server) : NEVER;
 }
 
 usec silent_at(const struct server *server)

@@ -5,10 +5,10 @@
 #define RENEWAL_WINDOW (HOUR * 24 * 30)
 #define RENEWAL_CHECK_INTERVAL HOUR
 
-static void look_again(struct server *server, usec at, usec now)
+static void look_again(struct server *server, usec at)
 {
     server->trust.look_at = MIN(server->trust.look_at, at);
-    pool_wake(server->pool, now);
+    pool_wake(server->pool, at);
 }
 
 void trust_reset(struct server *server, usec now)
@@ -16,7 +16,7 @@ void trust_reset(struct server *server, usec now)
     struct server_trust *trust = &server->trust;
     trust->bad_looks = 0;
     trust->anonymous = trust->omit_sni = false;
-    look_again(server, MAX(now, trust->looked_at + GRACE), now);
+    look_again(server, MAX(now, trust->looked_at + GRACE));
 }
 
 void trust_asked(struct server *server, const struct question *question)
@@ -37,7 +37,7 @@ bool trust_doubted(struct server *server, usec now)
     bool at_once = !trust->aborted_at || now >= allowed_at;
     if (trust->aborted_at <= now)
         trust->aborted_at = at_once ? now : allowed_at;
-    look_again(server, trust->aborted_at, now);
+    look_again(server, trust->aborted_at);
     return at_once;
 }
 
@@ -57,7 +57,7 @@ bool trust_ask_differently(struct server *server, enum check check, const struct
         trust->anonymous &= check != CHECK_READ || answer->outcome != OUTCOME_PASSED;
         return false;
     }
-    look_again(server, now, now);
+    look_again(server, now);
     return true;
 }
 
@@ -83,13 +83,13 @@ bool trust_take(struct server *server, const struct question *question, const st
         trust->expiry = answer->expiry;
     /* A kept connection would never show that the certificate has been renewed. */
     if (answer->expiry && answer->expires_in < RENEWAL_WINDOW / SECOND)
-        look_again(server, MAX(now, trust->looked_at + RENEWAL_CHECK_INTERVAL), now);
+        look_again(server, MAX(now, trust->looked_at + RENEWAL_CHECK_INTERVAL));
 
     /* What mended this one, such as the node's clock, may have mended the others. */
     struct server *other;
     if (was_unverified && !server_is_unverified(server))
         POOL_FOREACH (other, server->pool)
             if (server_is_unverified(other))
-                look_again(other, now, now);
+                look_again(other, now);
     return trust->fault != before;
 }
