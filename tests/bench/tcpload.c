@@ -6,8 +6,9 @@
  *
  * An exchange is a request and its reply. `repeat` makes one after another on each connection,
  * `churn` connects anew for each, and `hold` makes one and then stays until its input closes.
- * -H frames each request as a TLS ClientHello. A client prints one line of JSON, or exits 1 on an
- * error, a stall or a wrong byte.
+ * -H frames each request as a TLS ClientHello, and answers the reply with a message as long as
+ * TLS's Finished. A client prints one line of JSON, or exits 1 on an error, a stall or a wrong
+ * byte.
  *
  * The backend passes any connection that is not a client's to the next port up. So a real TLS
  * server can answer a proxy's health checks at the address that takes the load.
@@ -33,6 +34,7 @@
 #define SAMPLES_MAX (1 << 20)
 #define STALL_MS 5000
 #define TLS_HANDSHAKE 22
+#define FINISHED_BYTES 64
 #define MAGIC "tcpload"
 
 /* Starts each request. All other bytes, either way, are the pattern's at that offset. */
@@ -53,7 +55,7 @@ struct connection {
 };
 
 static struct {
-    bool churn, hold;
+    bool churn, hold, hello;
     struct sockaddr_in address;
     struct header header;
     uint64_t connections, pause;
@@ -261,6 +263,15 @@ static bool client_step(struct connection *connection)
     return connection->received == options.header.reply_bytes;
 }
 
+/* Without it, a proxy that follows handshakes would take every client for one that aborts. */
+static void send_finished(struct connection *connection)
+{
+    connection->header.request_bytes = FINISHED_BYTES;
+    connection->header.reply_bytes = connection->sent = 0;
+    if (!write_some(connection, FINISHED_BYTES, sizeof(struct header)))
+        err(1, "send");
+}
+
 static int compare_floats(const void *left, const void *right)
 {
     float a = *(const float *)left, b = *(const float *)right;
@@ -293,6 +304,8 @@ static void run_client(void)
             if (!client_step(connection))
                 continue;
             samples[done++ % SAMPLES_MAX] = (float)((now() - connection->started) * 1e6);
+            if (options.hello)
+                send_finished(connection);
             if (options.churn)
                 drop(connection);
             if (options.pause)
@@ -326,7 +339,6 @@ static _Noreturn void usage(void)
 static void parse_client_options(int argc, char **argv)
 {
     struct header *header = &options.header;
-    bool hello = false;
     *header = (struct header){{0}, MAGIC, 256, 256, IO_MAX};
     options.churn = !strcmp(argv[1], "churn");
     options.hold = !strcmp(argv[1], "hold");
@@ -348,13 +360,13 @@ static void parse_client_options(int argc, char **argv)
         else if (flag == 't')
             options.seconds = parse_number(optarg, 0.01, 3600);
         else if (flag == 'H')
-            hello = true;
+            options.hello = true;
         else
             usage();
     }
     if (optind != argc || !(options.churn || options.hold || !strcmp(argv[1], "repeat")))
         usage();
-    if (hello)
+    if (options.hello)
         frame_as_hello(header);
 }
 
