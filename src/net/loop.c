@@ -14,7 +14,7 @@ struct loop {
     LIST_HEAD(, tracking_timer) tracking;
     int alarm_fd;
     struct event alarm, sweep;
-    usec alarm_at; /* it may be early, if a timer was put off or cleared */
+    usec alarm_at; /* 0 after a sweep; it may be early, if a timer was since put off or cleared */
     usec swept_at;
 };
 
@@ -40,6 +40,7 @@ static void on_sweep(evutil_socket_t fd UNUSED, short what UNUSED, void *argumen
     struct loop *loop = argument;
     const struct heap *timers = &loop->timers;
     loop->swept_at = clock_now();
+    loop->alarm_at = 0;
     while (timers->least && timers->least->key <= loop->swept_at) {
         struct timer *timer = CONTAINER_OF(timers->least, struct timer, node);
         timer_set(timer, NEVER);
@@ -103,10 +104,11 @@ bool loop_run_once(struct loop *loop)
     struct tracking_timer *each;
     LIST_FOREACH (each, &loop->tracking, entry)
         timer_expedite(&each->timer, *each->deadline);
-    /* Setting the alarm is costly, so it is done only here, and not for a timer that is due.
-     * It must be set when it would be too late, or when it has gone off. */
+    /* Setting the alarm is costly, so it is done only here, and not for a timer that is due. It is
+     * set when it would be too late, and after a sweep: it may have gone off, or be left over from
+     * a deadline that has been met, and so wake an idle process for nothing. */
     usec at = loop->timers.least ? loop->timers.least->key : NEVER;
-    if (at < loop->alarm_at || loop->alarm_at <= loop->swept_at) {
+    if (at < loop->alarm_at || !loop->alarm_at) {
         if (at <= clock_now())
             event_active(&loop->alarm, EV_READ, 1);
         else

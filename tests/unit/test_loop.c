@@ -124,9 +124,31 @@ START_TEST(a_ready_socket_goes_before_each_timer_that_is_due)
 }
 END_TEST
 
+/* As when a probe is answered: its deadline goes, and the next pass is due at once. */
+START_TEST(a_deadline_that_was_met_wakes_nothing)
+{
+    struct loop *loop = start();
+    struct note deadline = {.letter = 'd'}, pass = {.letter = 'p'}, next = {.letter = 'n'};
+    timer_init(&deadline.timer, loop, on_note, &deadline);
+    timer_init(&pass.timer, loop, on_note, &pass);
+    timer_init(&next.timer, loop, on_note, &next);
+    timer_set(&deadline.timer, clock_now() + 50 * MILLISECOND);
+    event_base_loopexit(loop_events(loop), NULL);
+    ck_assert(loop_run_once(loop));
+    timer_set(&deadline.timer, NEVER);
+    timer_set(&pass.timer, 0);
+    ck_assert(loop_run_once(loop));
+    timer_set(&next.timer, clock_now() + 100 * MILLISECOND);
+    ck_assert(loop_run_once(loop));
+    ck_assert_pstr_eq(strchr(order, 'p'), "pn");
+    loop_free(loop);
+}
+END_TEST
+
 void loop_tests(TCase *tests)
 {
     tcase_add_test(tests, the_heap_always_yields_its_least_key);
     tcase_add_test(tests, timers_fire_in_order_and_never_early_however_they_were_moved);
     tcase_add_test(tests, a_ready_socket_goes_before_each_timer_that_is_due);
+    tcase_add_test(tests, a_deadline_that_was_met_wakes_nothing);
 }
