@@ -83,9 +83,10 @@ static unsigned handle_readyz(const struct apiserver *api, enum replica_fault re
                               usec waited)
 {
     const struct condition *is = &api->is;
-    if (no_etcd && !is->caches_readyz && waited < ETCD_TIMEOUT)
+    bool checks = !is->caches_readyz || (is->few_ask && (waited || !world_draw(0, 2)));
+    if (no_etcd && checks && waited < ETCD_TIMEOUT)
         return HANGS;
-    if (no_etcd ? !is->caches_readyz || world.now >= api->changed_at + CACHED_VERDICT
+    if (no_etcd ? checks || world.now >= api->changed_at + CACHED_VERDICT
                 : waited >= ETCD_TIMEOUT / 2 && waited <= ETCD_TIMEOUT)
         return STATUS_NO_ETCD;
     if (is->fails_check)

@@ -210,7 +210,7 @@ void referee_diverting(const struct node *node, const struct apiserver *from)
              held_lately(&record->drained, NEWS_DELAY) ||
              held_lately(&record->distrusted, LONGEST_SHUNNED),
          "pods return to a server that is well");
-    bool has_other = !record->serving.holds;
+    bool has_other = age(&record->serving) < NEWS_DELAY;
     EACH_API (api)
         has_other |= api != from && held_lately(&node->peers[api->index].record.serving,
                                                 LONGEST_STRANDED + news_delay(node, api));

@@ -223,6 +223,49 @@ START_TEST(frozen_server_is_left_for_one_that_serves_though_unready)
     ck_assert_ptr_eq(lab_home(client), serving);
 }
 
+/* Its client stays, and apilb can make no read on it. */
+static struct client *settle_on_untrusted(int seed)
+{
+    struct client *client = lab_settle(seed, quiet);
+    API_SET(lab_home(client), .untrusted = true);
+    lab_reset_own_flows(lab_home(client));
+    world_run(30 * SECOND);
+    return client;
+}
+
+START_TEST(witness_whose_reads_are_slow_does_not_hold_up_a_close)
+{
+    struct client *client = settle_on_untrusted(_i);
+    struct apiserver *home = lab_home(client);
+    API_SET(lab_next(home), .lag = 4 * SECOND);
+    API_SET(lab_next(lab_next(home)), .lag = _i % 2 ? 4 * SECOND : 0);
+    API_SET(home, .untrusted = true, .stuck = true);
+    ASSERT_BETWEEN(lab_await_close(client), 7 * SECOND, 25 * SECOND);
+}
+
+START_TEST(witness_that_turns_out_untrusted_gives_way_to_a_trusted_one)
+{
+    struct client *client = settle_on_untrusted(_i / 2);
+    struct apiserver *home = lab_home(client);
+    API_SET(_i % 2 ? lab_next(home) : lab_next(lab_next(home)), .untrusted = true);
+    API_SET(home, .untrusted = true, .frozen = true);
+    ASSERT_BETWEEN(lab_await_close(client), 3 * SECOND, 6500 * MS);
+}
+
+START_TEST(peer_is_found_soon_after_an_outage_that_began_without_etcd)
+{
+    lab_build(_i, 2);
+    struct client *client = lab_join(quiet);
+    api_stall_etcd(true);
+    world_run(15 * SECOND);
+    node_set_offline(world.nodes, true);
+    api_stall_etcd(false);
+    world_run(35 * SECOND);
+    API_SET(lab_home(client), .frozen = true);
+    node_set_offline(world.nodes, false);
+    ck_assert_int_le(lab_await_close(client), 18 * SECOND);
+}
+
 START_TEST(one_well_server_among_many_that_forbid_is_found)
 {
     lab_build(_i, 12);
@@ -249,6 +292,9 @@ TCase *bounds_tests(void)
         server_that_hangs_just_after_an_upset_of_all_is_left_in_18_s,
         drained_server_serves_while_the_others_are_frozen,
         frozen_server_is_left_for_one_that_serves_though_unready,
+        witness_whose_reads_are_slow_does_not_hold_up_a_close,
+        witness_that_turns_out_untrusted_gives_way_to_a_trusted_one,
+        peer_is_found_soon_after_an_outage_that_began_without_etcd,
         one_well_server_among_many_that_forbid_is_found,
     };
     TCase *tests = lab_case("bounds", seeded, COUNT(seeded));

@@ -73,6 +73,73 @@ START_TEST(server_that_recovers_from_errors_slowly_keeps_its_connections)
     ck_assert_uint_eq(client->closes, 0);
 }
 
+/* The first run finds when the wait ends. */
+START_TEST(degraded_server_that_recovers_slowly_at_the_last_moment_keeps_its_connections)
+{
+    struct client *client = lab_settle(_i, quiet);
+    API_SET(lab_home(client), .requests = 429);
+    usec lasts = lab_await_close(client);
+    for (usec early = 500 * MS; early < 4 * SECOND; early += 500 * MS) {
+        client = lab_settle(_i, quiet);
+        API_SET(lab_home(client), .requests = 429);
+        world_run(lasts - early);
+        API_SET(lab_home(client), .lag = 900 * MS);
+        world_run(MINUTE);
+        ck_assert_uint_eq(client->closes, 0);
+    }
+}
+
+START_TEST(recheck_that_failed_before_a_recovery_counts_for_nothing_after_it)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    const struct evidence *evidence = &lab_server(home)->evidence;
+    API_SET(home, .requests = 500);
+    while (!evidence->round.written)
+        world_run(MS / 10);
+    /* One read passes while the first recheck is on its way. */
+    evidence_answered(world.nodes->peers[home->index].server,
+                      &(struct question){.check = CHECK_READ, .sent_at = world.now},
+                      &(struct answer){.status = 200, .latency = MS}, world.now);
+    node_settle(world.nodes);
+    while (!evidence->tracks[CHECK_READ].bad_since)
+        world_run(10 * MS);
+    world_run(2800 * MS);
+    API_SET(home, .lag = 1400 * MS);
+    world_run(20 * SECOND);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(full_queue_that_gives_way_to_slow_answers_is_not_taken_for_lost_etcd)
+{
+    struct client *client = lab_settle(_i, quiet);
+    struct apiserver *home = lab_home(client);
+    API_SET(home, .queued = true);
+    client_send(client, MESSAGE_RELIST);
+    world_run(2200 * MS + 100 * MS * _i);
+    API_SET(home, .slow = SECOND);
+    world_run(20 * SECOND);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
+START_TEST(late_reply_from_before_any_read_does_not_make_a_connection_wait)
+{
+    lab_build(_i, 3);
+    world.setup.no_credentials = true;
+    struct client *client = lab_join(quiet);
+    struct apiserver *home = lab_home(client);
+    API_SET(home, .lag = 600 * MS);
+    client_send(client, MESSAGE_REQUEST);
+    world_run(MINUTE);
+    API_SET(home, .no_etcd = true);
+    world.setup.no_credentials = false;
+    pool_set_checks(world.nodes->pool, true, true, world.now);
+    node_settle(world.nodes);
+    while (!lab_server(home)->evidence.tracks[CHECK_READ].owed_since)
+        world_run(10 * MS);
+    ASSERT_BETWEEN(lab_await_close(client), 3 * SECOND, 4 * SECOND);
+}
+
 START_TEST(rechecks_on_a_path_that_has_become_slow_get_their_time)
 {
     struct client *client = lab_settle(_i, quiet);
@@ -133,6 +200,20 @@ START_TEST(witness_that_was_reached_long_ago_is_not_enough)
     ck_assert_uint_eq(client->closes, 0);
 }
 
+START_TEST(witness_that_was_reached_before_our_own_pause_is_not_enough)
+{
+    lab_build(_i, 2);
+    struct client *client = lab_join(quiet);
+    const struct track *ping = &lab_server(lab_next(lab_home(client)))->evidence.tracks[CHECK_LIFE];
+    api_drain(lab_home(client), true);
+    while (!ping->pending || !ping->connected)
+        world_run(MS / 10);
+    node_pause(world.nodes, 20 * SECOND);
+    node_block_new_flows(world.nodes, true);
+    world_run(3 * MINUTE);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
 /* The first run finds when the drain ends. */
 START_TEST(drain_does_not_end_on_a_witness_that_repeats_its_last_readyz)
 {
@@ -167,11 +248,13 @@ START_TEST(our_own_pause_is_no_part_of_a_wait)
     struct client *client = lab_settle(_i, quiet);
     struct apiserver *home = lab_home(client);
     const struct evidence *evidence = &lab_server(home)->evidence;
-    if (_i % 2)
+    const usec *first_signs[] = {&evidence->poor_since, &evidence->tracks[CHECK_READY].owed_since,
+                                 &evidence->tracks[CHECK_READY].bad_since};
+    if (_i % 3 == 0)
         API_SET(home, .requests = 429);
     else
         API_SET(home, .phase = PHASE_UNREADY, .slow = 100 * MS);
-    while (_i % 2 ? !evidence->poor_since : !evidence->tracks[CHECK_READY].owed_since)
+    while (!*first_signs[_i % 3])
         world_run(10 * MS);
     node_pause(world.nodes, 80 * SECOND);
     world_run(105 * SECOND);
@@ -289,11 +372,16 @@ TCase *confirmation_tests(void)
         own_address_gets_eight_rechecks_once_and_a_shared_one_always,
         rechecks_that_hang_are_not_left_open,
         server_that_recovers_from_errors_slowly_keeps_its_connections,
+        degraded_server_that_recovers_slowly_at_the_last_moment_keeps_its_connections,
+        recheck_that_failed_before_a_recovery_counts_for_nothing_after_it,
+        full_queue_that_gives_way_to_slow_answers_is_not_taken_for_lost_etcd,
+        late_reply_from_before_any_read_does_not_make_a_connection_wait,
         rechecks_on_a_path_that_has_become_slow_get_their_time,
         request_is_freed_soon_after_a_cached_readyz_turns,
         request_to_a_server_that_hangs_long_after_closing_its_port_is_freed_at_dead_after,
         stuck_server_is_left_for_a_drained_one_after_our_own_pause,
         witness_that_was_reached_long_ago_is_not_enough,
+        witness_that_was_reached_before_our_own_pause_is_not_enough,
         drain_does_not_end_on_a_witness_that_repeats_its_last_readyz,
         drain_that_has_long_been_due_still_needs_a_recent_pass,
         our_own_pause_is_no_part_of_a_wait,

@@ -8,6 +8,7 @@ static const struct condition faults[] = {
     {.cut_percent = 100},
     {.no_etcd = true},
     {.no_etcd = true, .caches_readyz = true},
+    {.no_etcd = true, .caches_readyz = true, .few_ask = true},
 };
 
 /* Pods on every server, and no client of apilb's own. Returns one on the first server. */

@@ -14,6 +14,7 @@ static const struct condition outages[] = {
     {.cut_percent = 100},
     {.no_etcd = true},
     {.no_etcd = true, .caches_readyz = true},
+    {.no_etcd = true, .caches_readyz = true, .few_ask = true},
     {.frozen = true, .phase = PHASE_CLOSED},
     {.requests = 403},
     {.unavailable = true},

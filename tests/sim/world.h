@@ -96,6 +96,7 @@ struct condition {
     bool no_etcd;
     bool
         caches_readyz; /* as in a large fleet: without etcd it passes for 3 s, then fails at once */
+    bool few_ask;      /* with that: one /readyz in three makes the check itself, and waits */
     bool fails_check;  /* of /readyz, at once, though requests may pass */
     bool unavailable;  /* 503 on every path */
     bool queued;       /* the node's requests wait, but for its heartbeats */

@@ -98,9 +98,10 @@ void evidence_accepted(struct server *server, usec now)
         pool_wake(server->pool, now);
 }
 
-void evidence_reached(struct server *server, usec dialled_at, usec now)
+void evidence_reached(struct server *server, usec dialled_at, usec opened_at, usec now)
 {
     struct evidence *evidence = &server->evidence;
+    evidence_skip_pause(server->pool, now);
     if (evidence->refused) {
         evidence->refused = false;
         evidence->resumed_at = now;
@@ -112,7 +113,10 @@ void evidence_reached(struct server *server, usec dialled_at, usec now)
         if (evidence->tracks[check].pending && evidence->tracks[check].sent_at < dialled_at)
             pool_wake(server->pool, now);
     evidence->served_at = MAX(evidence->served_at, dialled_at);
-    evidence->reached_at = now;
+    /* However late the answer, it shows only what could be opened before it, or before our pause.
+     */
+    evidence->reached_at =
+        MAX(evidence->reached_at, dialled_at < server->pool->paused_until ? dialled_at : opened_at);
     evidence_heard(server, now);
 }
 
@@ -144,6 +148,7 @@ void evidence_skip_pause(struct pool *pool, usec now)
         for (struct track *track = evidence->tracks; track < evidence->tracks + CHECK_COUNT;
              track++) {
             skip_pause(&track->owed_since, pause, now);
+            skip_pause(&track->bad_since, pause, now);
             if (track->pending)
                 skip_pause(&track->sent_at, pause, now);
         }

@@ -42,7 +42,7 @@ void evidence_dialled(struct server *server, usec now);
 /* A dial has connected; has been owed an answer since then; has been answered; was refused. */
 void evidence_accepted(struct server *server, usec now);
 void evidence_owed(struct server *server, usec since, usec now);
-void evidence_reached(struct server *server, usec dialled_at, usec now);
+void evidence_reached(struct server *server, usec dialled_at, usec opened_at, usec now);
 void evidence_refused(struct server *server, const char *reason, usec now);
 
 /* A client has sent a request, and has waited since `waiting_since`; it waits no longer. */

@@ -286,12 +286,8 @@ enum keeping evidence_answered(struct server *server, const struct question *que
     if (take_error(server, question, answer, now))
         return DISCARD;
 
-    if (question->fresh && (answer->status || answer->outcome != OUTCOME_BAD_ANSWER)) {
-        /* However late the answer, its connection shows only what could be opened before it. */
-        usec reached_at = MAX(evidence->reached_at, now - answer->latency);
-        evidence_reached(server, question->sent_at, now);
-        evidence->reached_at = reached_at;
-    }
+    if (question->fresh && (answer->status || answer->outcome != OUTCOME_BAD_ANSWER))
+        evidence_reached(server, question->sent_at, now - answer->latency, now);
     evidence_heard(server, now);
     evidence->served_at = MAX(evidence->served_at, question->sent_at);
     if (trust_ask_differently(server, question->check, answer, now)) {

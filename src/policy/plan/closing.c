@@ -78,6 +78,9 @@ static bool watch(const struct trial *trial, struct pass *pass, struct action *a
     if (against->answered)
         return ask_every(server, check == CHECK_READ ? deciding_read(server) : check, WATCH_GAP,
                          pass, action);
+    if (against->trouble == TROUBLE_HANGS && pass_due(pass, overdue_at(server, CHECK_READY)) &&
+        ask_once(server, CHECK_LIFE, track_of(server, CHECK_READY)->owed_since, pass, action))
+        return true;
     /* For a while /readyz may repeat a verdict from before etcd was lost. If it goes on passing,
      * the read may only be queued. */
     if (!pass_due(pass, against->since + STALE_READYZ))
@@ -164,13 +167,11 @@ static bool conclude(const struct trial *trial, struct pass *pass, struct action
     usec since = MAX(trial->valid_from, confirmed_at) - 2 * trial->witness.latency;
     if (progress == ROUND_WAITS || !pass_due(pass, trial->recheck_at))
         return true;
-    /* Its /readyz may repeat a verdict from before it lost etcd. */
-    bool needs_read =
-        check == CHECK_READY && reads_tell(witness) && !track_failed(track_of(server, CHECK_READ));
+    bool must_read = trial->witness.must_read;
     if (track_of(witness, check)->as_of < since ||
-        (needs_read && track_of(witness, CHECK_READ)->as_of < since)) {
+        (must_read && track_of(witness, CHECK_READ)->as_of < since)) {
         *acts = ask_once(witness, check, since, pass, action) ||
-                (needs_read && !track_of(witness, check)->pending &&
+                (must_read && !track_of(witness, check)->pending &&
                  ask_once(witness, CHECK_READ, since, pass, action));
         return true;
     }

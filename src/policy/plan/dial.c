@@ -78,7 +78,7 @@ void dial_answered(struct dial *dial, size_t index, bool alert, usec now)
     struct attempt *attempt = &dial->attempts[index];
     attempt->phase = alert ? ATTEMPT_ALERTED : ATTEMPT_ANSWERED;
     attempt->waiting_since = now;
-    evidence_reached(attempt->server, attempt->started_at, now);
+    evidence_reached(attempt->server, attempt->started_at, now, now);
 }
 
 void dial_failed(struct dial *dial, size_t index, enum outcome outcome, const char *reason,

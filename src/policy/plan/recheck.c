@@ -51,7 +51,8 @@ bool recheck_is_near(const struct trial *trial, struct pass *pass)
     return pass_due(pass, first_at - wait_grace(trial->server));
 }
 
-/* The time that a good replica would need for a handshake, or for an answer. */
+/* The time that a good replica would need for a handshake, or for an answer. Where there is no
+ * hurry, that is as long as a read may take without being late. */
 static usec step_time(const struct trial *trial)
 {
     const struct server *server = trial->server;
@@ -62,7 +63,8 @@ static usec step_time(const struct trial *trial)
     usec ping = life->as_of >= since ? MIN(life->took, server->pool->rules->dead_after) : 0;
     usec path =
         MAX(server->evidence.round.round_trip, MIN(server->evidence.latency, witness->latency));
-    return CLAMP(2 * MAX(MAX(handshake, ping), path), wait_grace(server), wait_most(server->pool));
+    usec least = trial->rule->spread ? server->pool->rules->dead_after : wait_grace(server);
+    return CLAMP(2 * MAX(MAX(handshake, ping), path), least, wait_most(server->pool));
 }
 
 /* Whether the round's last recheck still speaks for the present. */
@@ -82,7 +84,7 @@ static bool is_void(const struct trial *trial, struct pass *pass)
     const struct round *round = &trial->server->evidence.round;
     bool is_over = round->sent == RECHECKS || round->passed_at;
     return round->check != recheck_of(trial) ||
-           (round->passed_at && round->began_at < trial->against->since) ||
+           ((round->passed_at || round->failed) && round->began_at < trial->against->since) ||
            (is_over && !is_recent(trial, pass) && pass_due(pass, trial->recheck_at)) ||
            (round->spoiled && pass_due(pass, round->progress_at + RETRY_GAP));
 }

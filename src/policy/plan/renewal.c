@@ -41,7 +41,7 @@ static usec renew_at(const struct server *server, enum check check)
                              server->evidence.connected_at + MIN(lasted, LAST_RENEWAL))
                        : NEVER;
     }
-    if (check != CHECK_READY && track_says(track_of(server, CHECK_READY), OUTCOME_NO_ETCD))
+    if (check >= CHECK_READ && track_says(track_of(server, CHECK_READY), OUTCOME_NO_ETCD))
         return track->sent_at + API_TIMEOUT;
     usec since = track->owed_since ? track->owed_since : server->evidence.silent_since;
     usec lasted = since ? track->sent_at - since : 0;

@@ -2,10 +2,11 @@
 #include "policy/evidence/facts.h"
 
 /* Handlers that are only slow are as slow with a ping. */
-static bool lacks_etcd(const struct server *server, usec since, struct pass *pass)
+static bool lacks_etcd(const struct server *server, struct pass *pass)
 {
-    return track_says(track_of(server, CHECK_READY), OUTCOME_NO_ETCD) ||
-           (pass_due(pass, overdue_at(server, CHECK_READY)) && ping_overtook(server, since));
+    const struct track *ready = track_of(server, CHECK_READY);
+    return track_says(ready, OUTCOME_NO_ETCD) || (pass_due(pass, overdue_at(server, CHECK_READY)) &&
+                                                  ping_overtook(server, ready->owed_since));
 }
 
 static bool find_by_read(const struct server *server, struct pass *pass, struct fault_case *found)
@@ -25,8 +26,8 @@ static bool find_by_read(const struct server *server, struct pass *pass, struct 
     } else {
         /* Errors that came at once are another trouble than this. */
         if (hangs && read->took < BOTH_HANG)
-            found->since = since = read->owed_since;
-        found->trouble = lacks_etcd(server, since, pass) ? TROUBLE_NO_ETCD : TROUBLE_HANGS;
+            found->since = read->owed_since;
+        found->trouble = lacks_etcd(server, pass) ? TROUBLE_NO_ETCD : TROUBLE_HANGS;
     }
     return true;
 }
@@ -44,8 +45,7 @@ static bool find_by_readyz(const struct server *server, struct pass *pass, struc
                  : hangs                                         ? ready->owed_since
                                                                  : 0;
     *found = (struct fault_case){.since = since, .answered = !hangs && ready->took < GRACE};
-    found->trouble =
-        fails_all || lacks_etcd(server, since, pass) ? TROUBLE_UNREADY : TROUBLE_READYZ_HANGS;
+    found->trouble = fails_all || lacks_etcd(server, pass) ? TROUBLE_UNREADY : TROUBLE_READYZ_HANGS;
     return since;
 }
 
@@ -103,10 +103,11 @@ bool case_harms(const struct fault_case *against, const struct pool_connection *
                 struct pass *pass)
 {
     const struct server *server = connection->server;
+    usec cleared_at = track_of(server, CHECK_READ)->cleared_at;
     switch (trouble_rules[against->trouble].losers) {
     case LOSERS_WAITING:
-        if (against->trouble != TROUBLE_SILENT && connection->replied_late &&
-            connection->requested_at > track_of(server, CHECK_READ)->cleared_at)
+        if (against->trouble != TROUBLE_SILENT && connection->replied_late && cleared_at &&
+            connection->requested_at > cleared_at)
             return true;
         return pass_due(pass, after(connection->waiting_since, wait_grace(server)));
     case LOSERS_ACTIVE:

@@ -16,7 +16,8 @@ bool witness_may_be(const struct server *peer, const struct server *accused,
         return false;
     if (peer->verdict.state == STATE_UNTRUSTED)
         return peer->verdict.fault == FAULT_CERTIFICATE && server_is_unverified(peer) &&
-               server_is_unverified(accused) && against->trouble != TROUBLE_DRAINED;
+               server_is_unverified(accused) && !peer->pool->survey.usable_count &&
+               against->trouble != TROUBLE_DRAINED;
     if (trouble_rules[against->trouble].spread)
         return peer->verdict.usable && (!peer->drained_at || !accused->verdict.usable) &&
                (!peer->verdict.outdated_since || !accused->verdict.usable ||
@@ -120,9 +121,14 @@ static struct witness describe(struct server *peer, const struct server *accused
 {
     const struct trouble_rule *rule = &trouble_rules[against->trouble];
     usec recovered = recovered_at(peer, against), latency = peer->evidence.latency;
+    bool must_read = rule->check == CHECK_READY && reads_tell(peer) &&
+                     !track_failed(track_of(accused, CHECK_READ));
     if (rule->check != CHECK_LIFE)
         latency = MAX(latency, check_latency(peer, accused, rule->check));
+    if (must_read)
+        latency = MAX(latency, check_latency(peer, accused, CHECK_READ));
     return (struct witness){.server = peer,
+                            .must_read = must_read,
                             .clears_at =
                                 recovered && !rule->spread ? recovered + SHARED_TROUBLE : recovered,
                             .latency = latency,

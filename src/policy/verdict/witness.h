@@ -8,7 +8,9 @@
 struct witness {
     struct server *server; /* NULL if there is none */
     usec clears_at; /* from when its own trouble, if it had any, no longer excuses the other */
-    usec latency;   /* of its answers to the case's check */
+    bool must_read; /* as well as pass /readyz, which may repeat a verdict from before it lost etcd
+                     */
+    usec latency;   /* of its answers to what it must pass */
     usec patience;  /* the least wait, given that latency */
 };
 
