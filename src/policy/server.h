@@ -175,6 +175,7 @@ struct evidence {
     uint32_t poor_reads; /* a bit for each of the last 32, the latest lowest */
     usec poor_since;     /* the first of them, until several in a row have been good */
     bool poor_by_error;  /* the latest of them failed */
+    unsigned good_run;   /* of reads in a row, each soon after the one before */
 
     usec latencies[LATENCY_SAMPLES], distances[LATENCY_SAMPLES];
     usec sampled_at;

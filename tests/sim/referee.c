@@ -75,8 +75,10 @@ void referee_notice(struct node *node)
         note(&record->failing, service == SERVICE_NONE || stalls, UNSEEN_RECOVERY);
         note(&record->ill, service <= SERVICE_POOR || stalls, 2 * UNSEEN_RECOVERY);
         note(&record->flaky, service == SERVICE_FLAKY || service == SERVICE_NONE, 0);
-        bool answers = !api->is.frozen && !network_is_cut(node, api) && !node->no_new_flows &&
-                       api->is.phase != PHASE_DOWN && api->is.phase != PHASE_STARTING;
+        bool is_up = !api->is.frozen && !network_is_cut(node, api) && api->is.phase != PHASE_DOWN &&
+                     api->is.phase != PHASE_STARTING;
+        bool answers = is_up && !node->no_new_flows;
+        note(&record->up, is_up, 0);
         note(&record->serving, answers, 0);
         note(&record->working, answers && service != SERVICE_NONE, 0);
         note(&record->refuge, is_refuge(node, api), 0);
@@ -210,9 +212,9 @@ void referee_diverting(const struct node *node, const struct apiserver *from)
              held_lately(&record->drained, NEWS_DELAY) ||
              held_lately(&record->distrusted, LONGEST_SHUNNED),
          "pods return to a server that is well");
-    bool has_other = age(&record->serving) < NEWS_DELAY;
+    bool has_other = !record->serving.holds;
     EACH_API (api)
-        has_other |= api != from && held_lately(&node->peers[api->index].record.serving,
+        has_other |= api != from && held_lately(&node->peers[api->index].record.up,
                                                 LONGEST_STRANDED + news_delay(node, api));
     RULE(node, has_other, "pods are never kept from the last server that answers");
 }

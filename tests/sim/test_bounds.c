@@ -49,6 +49,26 @@ START_TEST(servers_that_all_fail_a_share_of_requests_keep_their_connections)
     }
 }
 
+START_TEST(one_of_many_flaky_servers_is_no_better_place_for_a_lucky_read)
+{
+    lab_build(_i, 30);
+    lab_join(kubelet);
+    lab_set_all((struct condition){.flaky = 50});
+    world_run(10 * MINUTE);
+    ck_assert_uint_eq(world.tally.closed[CLOSE_FAILING], 0);
+}
+
+START_TEST(one_well_server_among_many_flaky_ones_is_found)
+{
+    lab_build(_i, 12);
+    struct client *client = lab_join(kubelet);
+    struct apiserver *well = lab_next(lab_home(client));
+    lab_set_all((struct condition){.flaky = 50});
+    API_SET(well, .flaky = 0);
+    world_run(2 * MINUTE);
+    ck_assert_ptr_eq(lab_home(client), well);
+}
+
 static const struct condition degraded[] = {
     {.requests = 429}, {.lag = 4 * SECOND}, {.slow = 4 * SECOND}, {.queued = true}};
 
@@ -281,6 +301,8 @@ START_TEST(one_well_server_among_many_that_forbid_is_found)
 TCase *bounds_tests(void)
 {
     const TTest *seeded[] = {
+        one_of_many_flaky_servers_is_no_better_place_for_a_lucky_read,
+        one_well_server_among_many_flaky_ones_is_found,
         degraded_server_is_not_left_for_one_that_is_as_bad_or_drained,
         slow_heartbeats_beside_a_full_queue_are_not_cut_in_haste,
         server_with_a_full_queue_is_left_soon_once_heartbeats_hang_too,

@@ -168,6 +168,7 @@ struct spell {
 struct record {
     enum service service;
     usec changed_at;
+    struct spell up; /* it answers, if only on the flows that are open */
     struct spell failing, flaky, ill, serving, working, refuge, drained, distrusted;
     struct allowance requests;
 };

@@ -159,6 +159,8 @@ static void score_read(struct server *server, const struct answer *answer, usec 
 {
     struct evidence *evidence = &server->evidence;
     bool poor = is_poor(server, answer);
+    bool follows = sent_at - track_of(server, CHECK_READ)->answered_at <= 2 * WATCH_GAP;
+    evidence->good_run = poor ? 0 : follows ? evidence->good_run + 1 : 1;
     evidence->poor_reads = evidence->poor_reads << 1 | poor;
     if (poor) {
         evidence->poor_by_error = outcome_is_failure(answer->outcome);

@@ -199,7 +199,8 @@ static bool pursue(struct server *server, struct pass *pass, struct action *acti
         if (!trial.witness.server)
             continue;
         plan_trial(&trial, pass);
-        bool engaged = recheck_is_near(&trial, pass) && conclude(&trial, pass, action, &acts);
+        bool engaged = !trial.witness.may_be_lucky && recheck_is_near(&trial, pass) &&
+                       conclude(&trial, pass, action, &acts);
         if (acts || watch(&trial, pass, action))
             return true;
         if (engaged)

@@ -5,7 +5,9 @@
 /* A slow witness shows that the servers share a load, such as the clients of one that has gone.
  * Moving between them adds to that load, so the witness must be this many times better. */
 #define WITNESS_FACTOR 8
-#define FLAKY_RUNS 3 /* of poor reads */
+#define FLAKY_RUNS 3    /* of poor reads */
+#define RUN_PER_DOUBT 4 /* good reads */
+#define LONGEST_RUN 20
 
 /* Where a server has failed its clients outright, any that serves them is better, ready or not. If
  * our own CA is wrong, every server is untrusted, and one is as good a place as another. */
@@ -116,6 +118,15 @@ static usec check_latency(const struct server *peer, const struct server *accuse
     return typical_latency(track, shared ? 1 : 3);
 }
 
+/* The more standbys are flaky too, the likelier it is that one passes a few reads by chance. */
+static bool may_be_lucky(const struct server *peer, const struct server *accused,
+                         enum trouble trouble)
+{
+    unsigned run = MIN(RUN_PER_DOUBT * peer->pool->survey.doubted_count, LONGEST_RUN);
+    return (trouble == TROUBLE_FLAKY || trouble == TROUBLE_REFUSES) && poor_runs(accused) > 1 &&
+           peer->evidence.good_run < run;
+}
+
 static struct witness describe(struct server *peer, const struct server *accused,
                                const struct fault_case *against)
 {
@@ -129,6 +140,7 @@ static struct witness describe(struct server *peer, const struct server *accused
         latency = MAX(latency, check_latency(peer, accused, CHECK_READ));
     return (struct witness){.server = peer,
                             .must_read = must_read,
+                            .may_be_lucky = may_be_lucky(peer, accused, against->trouble),
                             .clears_at =
                                 recovered && !rule->spread ? recovered + SHARED_TROUBLE : recovered,
                             .latency = latency,

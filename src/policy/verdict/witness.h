@@ -8,10 +8,11 @@
 struct witness {
     struct server *server; /* NULL if there is none */
     usec clears_at; /* from when its own trouble, if it had any, no longer excuses the other */
-    bool must_read; /* as well as pass /readyz, which may repeat a verdict from before it lost etcd
-                     */
     usec latency;   /* of its answers to what it must pass */
     usec patience;  /* the least wait, given that latency */
+
+    bool must_read;    /* too, since /readyz may repeat a verdict from before it lost etcd */
+    bool may_be_lucky; /* it has yet to pass enough reads to differ from its flaky peers */
 };
 
 struct witness witness_find(const struct server *accused, const struct fault_case *against,
