@@ -136,6 +136,15 @@ bool api_send(struct api *api, const char *method, const char *path, json_t *bod
     return good;
 }
 
+bool api_serves_loopback(const struct upstream *upstream, const struct host *server,
+                         bool *lacks_name, struct error *error)
+{
+    struct api api = api_at(upstream, server, "127.0.0.1");
+    bool answers = api_send(&api, "GET", "/version", NULL, error) || api.status;
+    *lacks_name = api.certificate == CERTIFICATE_NAME;
+    return answers;
+}
+
 bool api_each(struct api *api, const char *path, void (*visit)(const json_t *item, void *owner),
               void *owner, struct error *error)
 {

@@ -34,6 +34,10 @@ json_t *api_call(struct api *api, const char *method, const char *path, json_t *
 /* The same, for a caller that has no use for the reply. */
 bool api_send(struct api *api, const char *method, const char *path, json_t *body,
               struct error *error);
+/* Whether that apiserver answers a client that verifies 127.0.0.1. If not, *lacks_name tells
+ * whether its certificate is the cause. */
+bool api_serves_loopback(const struct upstream *upstream, const struct host *server,
+                         bool *lacks_name, struct error *error);
 /* Lists a collection in pages. */
 bool api_each(struct api *api, const char *path, void (*visit)(const json_t *item, void *owner),
               void *owner, struct error *error);

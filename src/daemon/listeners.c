@@ -25,8 +25,8 @@ struct port {
     struct listener *listener;      /* NULL while we can't have it, or must not */
     char activated[POOL_NAME_SIZE]; /* its name in a socket unit, which makes it wanted */
     bool configured, inherited;
-    bool spare; /* the cluster port, without which apilb still starts and is ready */
-    bool wanted_as_spare;
+    bool is_cluster_port; /* without which apilb still starts and is ready */
+    bool wanted_as_cluster_port;
     bool contested;        /* another program has held it */
     bool takes_ipv4;       /* though its address is the IPv6 wildcard */
     const char *wanted_by; /* the pool, during listeners_configure() */
@@ -148,7 +148,7 @@ static bool explain_bind_error(const struct port *port, const char *pool, int ca
         return error_set(error, "carrying on without it: can't listen on %s: %s; see `%s`",
                          address.text, strerror(cause),
                          strcmp(pool, LISTENER_ADMIN) == 0 ? "admin" : "metrics-listen");
-    if (port->spare)
+    if (port->is_cluster_port)
         return error_set(
             error, "can't listen on the cluster port, %s: %s. Free it, or set `cluster-port: off`",
             address.text, strerror(cause));
@@ -212,7 +212,7 @@ static const char *pool_for_activated(const struct config *config, const char *n
 }
 
 static bool want(struct listeners *listeners, const struct address *address, const char *pool,
-                 bool spare)
+                 bool is_cluster_port)
 {
     struct port *port;
     TAILQ_FOREACH (port, &listeners->all, entry)
@@ -223,7 +223,7 @@ static bool want(struct listeners *listeners, const struct address *address, con
     if (!port && !(port = add_port(listeners, address)))
         return false;
     port->wanted_by = pool;
-    port->wanted_as_spare = spare;
+    port->wanted_as_cluster_port = is_cluster_port;
     return true;
 }
 
@@ -255,7 +255,7 @@ static bool mark_wanted(struct listeners *listeners, const struct config *config
 static bool open_new(struct port *port, const struct static_pods *static_pods, bool wait_for_ports,
                      struct error *error)
 {
-    if (port->listener || port->configured || !port->wanted_by || port->wanted_as_spare ||
+    if (port->listener || port->configured || !port->wanted_by || port->wanted_as_cluster_port ||
         !listeners_is_pool(port->wanted_by) || static_pods_find(static_pods, &port->address) ||
         local_apiserver_claims(&port->listeners->local, &port->address))
         return true;
@@ -282,7 +282,7 @@ static void finish_configure(struct port *port, bool commit)
             log_info("%s: listening on %s", pool, address_format(&port->address).text);
         text_copy(port->pool, sizeof port->pool, pool);
         port->configured = true;
-        port->spare = port->wanted_as_spare && !port->activated[0];
+        port->is_cluster_port = port->wanted_as_cluster_port && !port->activated[0];
     } else if (commit || (!port->configured && !port->inherited)) {
         if (port->configured && listeners_is_pool(port->pool))
             log_info("%s: no longer listening on %s", port->pool,
@@ -371,7 +371,7 @@ void listeners_report(const struct listeners *listeners, struct pool_report *rep
 {
     const struct port *port;
     TAILQ_FOREACH (port, &listeners->all, entry) {
-        if (strcmp(port->pool, report->name) != 0 || port->spare)
+        if (strcmp(port->pool, report->name) != 0 || port->is_cluster_port)
             continue;
         if (!port->listener)
             report->listen_error = port->last_error.text;

@@ -20,10 +20,8 @@
 
 static bool is_served(const struct node_view *node, bool *lacks_name, struct error *error)
 {
-    struct api api = api_at(node->pools->upstream, &node->apiserver, LOOPBACK);
-    bool answers = api_send(&api, "GET", "/version", NULL, error) || api.status;
-    *lacks_name = api.certificate == CERTIFICATE_NAME;
-    return answers || error_wrap(error, "this node's apiserver");
+    return api_serves_loopback(node->pools->upstream, &node->apiserver, lacks_name, error) ||
+           error_wrap(error, "this node's apiserver");
 }
 
 /* Reads the live key and certificate, which must belong together. */

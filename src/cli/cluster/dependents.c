@@ -37,11 +37,11 @@ void dependents_list_certificates(struct cluster *cluster, unsigned *count)
 {
     for (size_t i = 0; i < cluster->servers.count; i++) {
         struct host server = {.address = cluster->servers.items[i]};
-        struct api direct = api_at(&cluster->api.upstream, &server, "127.0.0.1");
         struct error error;
-        if (api_send(&direct, "GET", "/version", NULL, &error) || direct.status)
+        bool lacks_name;
+        if (api_serves_loopback(&cluster->api.upstream, &server, &lacks_name, &error))
             continue;
-        if (direct.certificate == CERTIFICATE_NAME)
+        if (lacks_name)
             terminal_say("The certificate of %s lacks 127.0.0.1: run `apilb adopt` on its node.",
                          host_format(&server).text);
         else
