@@ -1,4 +1,5 @@
 #include "policy/maintenance.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "policy/pass.h"
 
@@ -20,8 +21,17 @@ static bool is_listed(const struct server *server)
 
 void maintenance_classify(struct server *server, usec now)
 {
-    server->drained_at = !is_listed(server) ? 0 : server->drained_at ? server->drained_at : now;
+    bool is_drained = is_listed(server);
+    if (server->drained_at && !is_drained)
+        server->undrained_at = now;
+    note_spell(&server->drained_at, is_drained, now);
     pool_wake(server->pool, now);
+}
+
+void maintenance_init(struct server *server, usec now)
+{
+    server->spread = (unsigned)random_below(&server->pool->random, 1001);
+    maintenance_classify(server, now);
 }
 
 void maintenance_set(struct pool *pool, const struct host *hosts, size_t count, usec now)

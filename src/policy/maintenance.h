@@ -14,7 +14,8 @@ void maintenance_take(const struct server *source, const struct cluster_drains *
 void maintenance_follow(struct pool *pool, const struct pool *apiservers, usec now);
 /* Ends the cluster's drains whose time has come, even if no read passes. */
 void maintenance_expire(struct pool *pool, struct pass *pass);
-/* Call when a server is new, or its name has changed. */
+void maintenance_init(struct server *server, usec now);
+/* Call when a server's name has changed. */
 void maintenance_classify(struct server *server, usec now);
 /* An earlier process had it drained for so long, with that place among the fleet. */
 void maintenance_restore(struct server *server, usec age, unsigned spread, usec now);

@@ -61,12 +61,11 @@ struct server *members_get(struct pool *pool, const struct member *member, usec 
     struct host_text label = server_label(server);
     server->affinity = hash_bytes(pool->identity, label.text, strlen(label.text));
     TAILQ_INIT(&server->connections);
-    server->spread = (unsigned)random_below(&pool->random, 1001);
     evidence_init(server, now);
     state_init(server, now);
     news_init(server);
     choice_classify(server);
-    maintenance_classify(server, now);
+    maintenance_init(server, now);
     TAILQ_INSERT_TAIL(&pool->servers, server, entry);
     pool->server_count++;
     return server;

@@ -1,7 +1,7 @@
 /* What a pool knows of its servers, and of the connections placed on them.
  *
- * Each part is written by the one file that its comment names, and anyone may read it. Throughout,
- * a moment is 0 if it has not come. */
+ * Each part is written by the one module that its comment names, and anyone may read it.
+ * Throughout, a moment is 0 if it has not come. */
 #ifndef APILB_POLICY_SERVER_H
 #define APILB_POLICY_SERVER_H
 
@@ -150,7 +150,7 @@ enum mishap {
 };
 #define MISHAP_COUNT (MISHAP_STALLED + 1)
 
-/* What has been seen of one server. By evidence/evidence.c. */
+/* What has been seen of one server. By the module of evidence/evidence.h. */
 struct evidence {
     struct track tracks[CHECK_COUNT];
     struct round round;
@@ -299,9 +299,10 @@ struct server {
     usec keeps_rank_until;
     unsigned slot;
     uint64_t affinity; /* a stable hash of node and server, which breaks ties */
-    unsigned spread;   /* in thousandths: this node's place among a fleet that leaves gradually */
 
-    usec drained_at; /* by maintenance.c */
+    /* By maintenance.c. */
+    usec drained_at, undrained_at;
+    unsigned spread; /* in thousandths: this node's place among a fleet that leaves gradually */
 
     /* By connection.c. */
     TAILQ_HEAD(, pool_connection) connections; /* oldest first */
@@ -403,7 +404,7 @@ struct pool {
     struct cluster_drains cluster_drains;
     usec cluster_drains_at; /* when the read that gave them was sent */
 
-    /* By evidence/evidence.c. */
+    /* By the module of evidence/evidence.h. */
     usec surge_until;    /* a server has gone, and its clients are arriving at the others */
     unsigned surge_slot; /* that server's */
     usec paused_until;   /* the end of our own latest pause */

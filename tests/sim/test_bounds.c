@@ -69,6 +69,53 @@ START_TEST(one_well_server_among_many_flaky_ones_is_found)
     ck_assert_ptr_eq(lab_home(client), well);
 }
 
+static void fail_one_read(struct apiserver *api)
+{
+    API_SET(api, .requests = 500);
+    while (!(lab_server(api)->evidence.poor_reads & 1))
+        world_run(10 * MS);
+    API_SET(api, .requests = 0);
+    world_run(20 * SECOND);
+}
+
+START_TEST(forbidding_server_is_left_for_a_far_one_in_use)
+{
+    lab_build(_i, 5);
+    struct client *client = lab_join(quiet), *other = client_new(world.nodes, quiet);
+    world_run(5 * SECOND);
+    struct apiserver *home = lab_home(client), *well = lab_home(other);
+    EACH_API (api)
+        if (api != home)
+            API_SET(api, .requests = api == well ? 0 : 403, .delay = api == well ? 400 * MS : 0);
+    world_run(5 * MINUTE);
+    fail_one_read(home);
+    API_SET(home, .requests = 403);
+    ck_assert_int_le(lab_await_close(client), 9 * SECOND);
+}
+
+START_TEST(standbys_that_are_only_far_do_not_hold_up_a_close)
+{
+    lab_build(_i, 5);
+    struct client *client = lab_join(quiet);
+    struct apiserver *home = lab_home(client);
+    EACH_API (api)
+        if (api != home && api != lab_next(home))
+            API_SET(api, .delay = 250 * MS);
+    world_run(5 * MINUTE);
+    fail_one_read(home);
+    API_SET(home, .requests = 403);
+    ck_assert_int_le(lab_await_close(client), 6500 * MS);
+}
+
+START_TEST(degraded_server_is_left_with_a_long_dead_after)
+{
+    lab_build(_i, 3);
+    world.rules.dead_after = 12 * SECOND;
+    struct client *client = lab_join(quiet);
+    API_SET(lab_home(client), .queued = true);
+    ck_assert_int_le(lab_await_close(client), 90 * SECOND);
+}
+
 static const struct condition degraded[] = {
     {.requests = 429}, {.lag = 4 * SECOND}, {.slow = 4 * SECOND}, {.queued = true}};
 
@@ -303,6 +350,9 @@ TCase *bounds_tests(void)
     const TTest *seeded[] = {
         one_of_many_flaky_servers_is_no_better_place_for_a_lucky_read,
         one_well_server_among_many_flaky_ones_is_found,
+        forbidding_server_is_left_for_a_far_one_in_use,
+        standbys_that_are_only_far_do_not_hold_up_a_close,
+        degraded_server_is_left_with_a_long_dead_after,
         degraded_server_is_not_left_for_one_that_is_as_bad_or_drained,
         slow_heartbeats_beside_a_full_queue_are_not_cut_in_haste,
         server_with_a_full_queue_is_left_soon_once_heartbeats_hang_too,

@@ -229,6 +229,30 @@ START_TEST(drain_does_not_end_on_a_witness_that_repeats_its_last_readyz)
     ck_assert_uint_eq(client->closes, 0);
 }
 
+static struct client *drain_beside_one_that_was_slow(int seed)
+{
+    lab_build(seed, 2);
+    struct client *client = lab_join(quiet);
+    struct apiserver *other = lab_next(lab_home(client));
+    API_SET(other, .lag = 4 * SECOND);
+    while (lab_server(other)->evidence.tracks[CHECK_READ].latencies[3] < 4 * SECOND)
+        world_run(10 * MS);
+    API_SET(other, .lag = 0);
+    world_run(40 * SECOND);
+    api_drain(lab_home(client), true);
+    return client;
+}
+
+START_TEST(witness_that_was_once_slow_must_still_pass_freshly)
+{
+    usec lasts = lab_await_close(drain_beside_one_that_was_slow(_i));
+    struct client *client = drain_beside_one_that_was_slow(_i);
+    world_run(lasts - 2 * SECOND);
+    API_SET(lab_next(lab_home(client)), .no_etcd = true, .caches_readyz = true);
+    world_run(MINUTE);
+    ck_assert_uint_eq(client->closes, 0);
+}
+
 START_TEST(drain_that_has_long_been_due_still_needs_a_recent_pass)
 {
     lab_build(_i, 2);
@@ -383,6 +407,7 @@ TCase *confirmation_tests(void)
         witness_that_was_reached_long_ago_is_not_enough,
         witness_that_was_reached_before_our_own_pause_is_not_enough,
         drain_does_not_end_on_a_witness_that_repeats_its_last_readyz,
+        witness_that_was_once_slow_must_still_pass_freshly,
         drain_that_has_long_been_due_still_needs_a_recent_pass,
         our_own_pause_is_no_part_of_a_wait,
         drained_peer_does_not_delay_a_failover,

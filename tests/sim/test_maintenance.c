@@ -85,6 +85,19 @@ START_TEST(last_usable_server_serves_and_gets_a_whole_wait_when_a_peer_returns)
     ck_assert_str_eq(bare_held(), "");
 }
 
+START_TEST(drained_server_gets_a_whole_wait_when_the_first_peer_is_undrained)
+{
+    start("AB");
+    drain("AB");
+    bare_hold(2);
+    bare_run(10 * MINUTE);
+    drain("B");
+    bare_run(DRAIN_TIMEOUT - SECOND);
+    ck_assert_str_eq(bare_held(), "AB");
+    bare_run(LONGEST_DRAIN - DRAIN_TIMEOUT + SECOND);
+    ck_assert_str_eq(bare_held(), "A");
+}
+
 START_TEST(peer_that_has_just_frozen_is_no_replacement)
 {
     bare.rules.standby_interval = HOUR;
@@ -137,6 +150,7 @@ TCase *maintenance_tests(void)
     tcase_add_test(tests, draining_every_server_changes_nothing);
     tcase_add_loop_test(tests, last_usable_server_serves_and_gets_a_whole_wait_when_a_peer_returns,
                         0, 4);
+    tcase_add_test(tests, drained_server_gets_a_whole_wait_when_the_first_peer_is_undrained);
     tcase_add_test(tests, peer_that_has_just_frozen_is_no_replacement);
     tcase_add_test(tests, drained_server_is_a_witness_against_a_dead_one);
     tcase_add_test(tests, server_that_is_listed_later_is_drained_from_the_start);

@@ -79,7 +79,8 @@ static bool watch(const struct trial *trial, struct pass *pass, struct action *a
         return ask_every(server, check == CHECK_READ ? deciding_read(server) : check, WATCH_GAP,
                          pass, action);
     if (against->trouble == TROUBLE_HANGS && pass_due(pass, overdue_at(server, CHECK_READY)) &&
-        ask_once(server, CHECK_LIFE, track_of(server, CHECK_READY)->owed_since, pass, action))
+        ask_once(server, CHECK_LIFE, track_of(server, CHECK_READY)->owed_since - WATCH_GAP, pass,
+                 action))
         return true;
     /* For a while /readyz may repeat a verdict from before etcd was lost. If it goes on passing,
      * the read may only be queued. */

@@ -63,7 +63,8 @@ static usec step_time(const struct trial *trial)
     usec ping = life->as_of >= since ? MIN(life->took, server->pool->rules->dead_after) : 0;
     usec path =
         MAX(server->evidence.round.round_trip, MIN(server->evidence.latency, witness->latency));
-    usec least = trial->rule->spread ? server->pool->rules->dead_after : wait_grace(server);
+    usec least = trial->rule->spread ? MIN(server->pool->rules->dead_after, ROUND_LIFETIME / 4) : 0;
+    least = MAX(least, wait_grace(server));
     return CLAMP(2 * MAX(MAX(handshake, ping), path), least, wait_most(server->pool));
 }
 

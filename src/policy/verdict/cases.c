@@ -1,12 +1,13 @@
 #include "policy/verdict/cases.h"
 #include "policy/evidence/facts.h"
 
-/* Handlers that are only slow are as slow with a ping. */
-static bool lacks_etcd(const struct server *server, struct pass *pass)
+/* Handlers that are only slow are as slow with a ping, unless that is from before they were. */
+static bool lacks_etcd(const struct server *server, usec since, struct pass *pass)
 {
     const struct track *ready = track_of(server, CHECK_READY);
-    return track_says(ready, OUTCOME_NO_ETCD) || (pass_due(pass, overdue_at(server, CHECK_READY)) &&
-                                                  ping_overtook(server, ready->owed_since));
+    return track_says(ready, OUTCOME_NO_ETCD) ||
+           (pass_due(pass, overdue_at(server, CHECK_READY)) &&
+            ping_overtook(server, MAX(since, ready->owed_since - WATCH_GAP)));
 }
 
 static bool find_by_read(const struct server *server, struct pass *pass, struct fault_case *found)
@@ -26,8 +27,8 @@ static bool find_by_read(const struct server *server, struct pass *pass, struct 
     } else {
         /* Errors that came at once are another trouble than this. */
         if (hangs && read->took < BOTH_HANG)
-            found->since = read->owed_since;
-        found->trouble = lacks_etcd(server, pass) ? TROUBLE_NO_ETCD : TROUBLE_HANGS;
+            found->since = since = read->owed_since;
+        found->trouble = lacks_etcd(server, since, pass) ? TROUBLE_NO_ETCD : TROUBLE_HANGS;
     }
     return true;
 }
@@ -45,7 +46,8 @@ static bool find_by_readyz(const struct server *server, struct pass *pass, struc
                  : hangs                                         ? ready->owed_since
                                                                  : 0;
     *found = (struct fault_case){.since = since, .answered = !hangs && ready->took < GRACE};
-    found->trouble = fails_all || lacks_etcd(server, pass) ? TROUBLE_UNREADY : TROUBLE_READYZ_HANGS;
+    found->trouble =
+        fails_all || lacks_etcd(server, since, pass) ? TROUBLE_UNREADY : TROUBLE_READYZ_HANGS;
     return since;
 }
 

@@ -80,12 +80,13 @@ static bool is_better_place(const struct server *peer, const struct server *accu
             peer->evidence.latency <= wait_most(peer->pool) / WITNESS_FACTOR / 4);
 }
 
-/* When the peer recovered from trouble that the accused may share, or 0. */
+/* When the peer came back from trouble or a drain that the accused may share, or 0. */
 static usec recovered_at(const struct server *peer, const struct fault_case *against)
 {
     const struct trouble_rule *rule = &trouble_rules[against->trouble];
+    usec back_at = MAX(peer->verdict.since, peer->undrained_at);
     if (rule->spread)
-        return peer->verdict.since > against->since ? peer->verdict.since : 0;
+        return back_at > against->since ? back_at : 0;
     usec at = MAX(track_of(peer, rule->check)->good_since, peer->evidence.resumed_at);
     /* A standby's only sign of a stall may be its /readyz. */
     usec ready_at = track_of(peer, CHECK_READY)->good_since;
@@ -119,12 +120,10 @@ static usec check_latency(const struct server *peer, const struct server *accuse
 }
 
 /* The more standbys are flaky too, the likelier it is that one passes a few reads by chance. */
-static bool may_be_lucky(const struct server *peer, const struct server *accused,
-                         enum trouble trouble)
+static bool may_be_lucky(const struct server *peer)
 {
-    unsigned run = MIN(RUN_PER_DOUBT * peer->pool->survey.doubted_count, LONGEST_RUN);
-    return (trouble == TROUBLE_FLAKY || trouble == TROUBLE_REFUSES) && poor_runs(accused) > 1 &&
-           peer->evidence.good_run < run;
+    return peer->evidence.good_run <
+           MIN(RUN_PER_DOUBT * peer->pool->survey.doubted_count, LONGEST_RUN);
 }
 
 static struct witness describe(struct server *peer, const struct server *accused,
@@ -137,10 +136,10 @@ static struct witness describe(struct server *peer, const struct server *accused
     if (rule->check != CHECK_LIFE)
         latency = MAX(latency, check_latency(peer, accused, rule->check));
     if (must_read)
-        latency = MAX(latency, check_latency(peer, accused, CHECK_READ));
+        latency = MAX(latency, track_of(peer, CHECK_READ)->latencies[0]);
     return (struct witness){.server = peer,
                             .must_read = must_read,
-                            .may_be_lucky = may_be_lucky(peer, accused, against->trouble),
+                            .may_be_lucky = against->trouble == TROUBLE_FLAKY && may_be_lucky(peer),
                             .clears_at =
                                 recovered && !rule->spread ? recovered + SHARED_TROUBLE : recovered,
                             .latency = latency,
