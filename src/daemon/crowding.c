@@ -29,7 +29,8 @@ static bool is_listener(const struct config *config, const struct address *local
             if (address_equal(each, local) ||
                 (address_is_wildcard(each) && each->port == local->port))
                 return true;
-    return false;
+    struct address cluster = config_cluster_listener(config);
+    return cluster.family && address_equal(&cluster, local);
 }
 
 void crowding_report(const struct config *config)

@@ -194,9 +194,10 @@ def test_saved_list_that_can_t_be_read_at_boot_is_read_later(cluster, apilb):
     apilb.wait_state("ready", other)
 
 
-def test_client_that_takes_every_connection_fails_readyz_and_is_named(node):
+@pytest.mark.parametrize("port", [6443, 7445])
+def test_client_that_takes_every_connection_fails_readyz_and_is_named(node, port):
     assert node.reload(max_connections=5)
-    held = [connect() for _ in range(6)]
+    held = [connect(f"127.0.0.1:{port}") for _ in range(6)]
     node.wait_log(r"[56] of the [56] connections .* client with uid 0, such as 127\.0\.0\.1:")
     assert node.get("/readyz")[0] == 503
     for each in held:
