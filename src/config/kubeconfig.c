@@ -125,7 +125,7 @@ static bool read_token(const struct reader *reader, const struct node *user)
     return stored || no_memory(reader);
 }
 
-bool material_is_given(const struct material *material)
+static bool material_is_given(const struct material *material)
 {
     return material->path || material->data.length;
 }

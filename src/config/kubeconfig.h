@@ -31,7 +31,6 @@ struct kubeconfig *kubeconfig_new(const char *path, const char *text, size_t len
  * that is absent, makes it NULL. */
 bool kubeconfig_update(struct kubeconfig **current, const char *path, const struct buffer *text,
                        struct error *error);
-bool material_is_given(const struct material *material);
 void kubeconfig_free(struct kubeconfig *kubeconfig);
 
 #endif

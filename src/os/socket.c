@@ -152,7 +152,7 @@ static bool is_local(const struct address *address)
     return local;
 }
 
-bool socket_reaches(const struct address *target, const struct address *listener)
+static bool socket_reaches(const struct address *target, const struct address *listener)
 {
     return address_reaches(target, listener) ||
            (address_is_wildcard(listener) && listener->family == target->family &&

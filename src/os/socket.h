@@ -21,11 +21,10 @@ struct address socket_peer_address(int fd);
 bool socket_peer_is(int fd, const struct address *address);
 /* Starts connecting. */
 int socket_connect(const struct address *address);
-/* Whether a dial to `target` would end at a listener of this node on that address. */
-bool socket_reaches(const struct address *target, const struct address *listener);
 /* Whether it is one of this node's addresses. */
 bool socket_is_local(const struct address *address);
-/* As socket_reaches(), for a host. Of names, it knows only localhost. */
+/* Whether a dial to `target` would end at a listener of this node on that address. Of names, it
+ * knows only localhost. */
 bool socket_host_reaches(const struct host *target, const struct address *listener);
 
 /* Probes a quiet flow. With `give_up`, the kernel ends it 25 s after its peer was last heard;

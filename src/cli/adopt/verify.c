@@ -80,7 +80,7 @@ bool adopt_check_servers(struct node_view *node, struct error *error)
 
     /* What kubelet verifies with no change; then what every kubeadm and k3s certificate holds; then
      * the old server's name, which an ingress may route by. */
-    struct host_text own = request_client_name(node->pools->upstream, node->pools->config->pools);
+    struct host_text own = node->tls_name;
     struct host_text old = {""};
     text_copy(old.text,
               MIN(host_name_length(kubeconfig->server.name, strlen(kubeconfig->server.name)) + 1,
