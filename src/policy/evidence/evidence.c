@@ -113,8 +113,7 @@ void evidence_reached(struct server *server, usec dialled_at, usec opened_at, us
         if (evidence->tracks[check].pending && evidence->tracks[check].sent_at < dialled_at)
             pool_wake(server->pool, now);
     evidence->served_at = MAX(evidence->served_at, dialled_at);
-    /* However late the answer, it shows only what could be opened before it, or before our pause.
-     */
+    /* A dial from before our own pause does not show that a new flow can be opened after it. */
     evidence->reached_at =
         MAX(evidence->reached_at, dialled_at < server->pool->paused_until ? dialled_at : opened_at);
     evidence_heard(server, now);

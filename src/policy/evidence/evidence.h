@@ -39,7 +39,8 @@ void evidence_skip_pause(struct pool *pool, usec now);
 
 /* A dial to it has begun, and is to wait until its checks are fresh. */
 void evidence_dialled(struct server *server, usec now);
-/* A dial has connected; has been owed an answer since then; has been answered; was refused. */
+/* A dial has connected; has been owed an answer since then; has been answered, on a connection that
+ * was open by `opened_at`; was refused. */
 void evidence_accepted(struct server *server, usec now);
 void evidence_owed(struct server *server, usec since, usec now);
 void evidence_reached(struct server *server, usec dialled_at, usec opened_at, usec now);

@@ -14,6 +14,7 @@ unsigned poor_runs(const struct server *server)
     return runs;
 }
 
+/* Each dial calls this and suspect_at() often, so unlike after() they work out no unused wait. */
 usec overdue_at(const struct server *server, enum check check)
 {
     usec since = track_of(server, check)->owed_since;

@@ -78,6 +78,7 @@ static bool watch(const struct trial *trial, struct pass *pass, struct action *a
     if (against->answered)
         return ask_every(server, check == CHECK_READ ? deciding_read(server) : check, WATCH_GAP,
                          pass, action);
+    /* Only a recent ping tells a /readyz that waits for etcd from handlers that are all slow. */
     if (against->trouble == TROUBLE_HANGS && pass_due(pass, overdue_at(server, CHECK_READY)) &&
         ask_once(server, CHECK_LIFE, track_of(server, CHECK_READY)->owed_since - WATCH_GAP, pass,
                  action))

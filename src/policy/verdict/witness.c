@@ -5,8 +5,9 @@
 /* A slow witness shows that the servers share a load, such as the clients of one that has gone.
  * Moving between them adds to that load, so the witness must be this many times better. */
 #define WITNESS_FACTOR 8
-#define FLAKY_RUNS 3    /* of poor reads */
-#define RUN_PER_DOUBT 4 /* good reads */
+#define FLAKY_RUNS 3 /* of poor reads */
+/* The good reads in a row that a witness needs for each standby in doubt, and at most. */
+#define RUN_PER_DOUBT 4
 #define LONGEST_RUN 20
 
 /* Where a server has failed its clients outright, any that serves them is better, ready or not. If
