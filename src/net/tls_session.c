@@ -140,6 +140,9 @@ enum progress tls_handshake(struct tls_session *session, short *interest, struct
     BIO_set_callback_ex(socket, limit_handshake);
     int result = SSL_do_handshake(session->ssl);
     BIO_set_callback_ex(socket, NULL);
+    /* It may go on without a name that it could not compare, or without our certificate. */
+    if (tls_ran_out_of_memory())
+        return failure_from_errno(failure, ENOMEM);
     if (BIO_number_read(socket) <= HANDSHAKE_MAX_BYTES)
         return interpret(session, result, interest, failure);
     failure_set(failure, FAILURE_BROKEN, "");

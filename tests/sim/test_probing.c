@@ -132,6 +132,20 @@ START_TEST(our_own_failure_to_ask_counts_against_no_server)
     ASSERT_BETWEEN(bare.probes['A'], 55, 60);
 }
 
+START_TEST(new_credentials_get_a_new_connection_though_the_first_try_fails)
+{
+    bare_list(SOURCE_CLUSTER, "AB");
+    bare_turn('A', OUTCOME_PASSED);
+    bare_run(MINUTE);
+    bare.answers['A'].outcome = _i ? OUTCOME_UNREACHABLE : OUTCOME_LOCAL_ERROR;
+    pool_set_checks(bare.pool, true, true, bare.now);
+    bare_run(0);
+    bare.answers['A'].outcome = OUTCOME_PASSED;
+    bare.reconnects['A'] = 0;
+    bare_run(10 * MINUTE);
+    ck_assert_uint_eq(bare.reconnects['A'], 1);
+}
+
 START_TEST(unreachable_server_is_dead_only_after_dead_after)
 {
     bare_list(SOURCE_CLUSTER, "AB");
@@ -169,6 +183,8 @@ TCase *probing_tests(void)
     tcase_add_test(tests, connection_placed_after_the_alarm_does_not_wait_for_a_standby_probe);
     tcase_add_loop_test(tests, witness_that_fails_in_turn_evicts_nobody, 0, 2);
     tcase_add_test(tests, our_own_failure_to_ask_counts_against_no_server);
+    tcase_add_loop_test(tests, new_credentials_get_a_new_connection_though_the_first_try_fails, 0,
+                        2);
     tcase_add_test(tests, unreachable_server_is_dead_only_after_dead_after);
     tcase_add_test(tests, dead_server_that_was_handed_over_still_loses_its_connections);
     return tests;

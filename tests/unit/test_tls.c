@@ -54,13 +54,13 @@ static void issue(struct identity *identity, const char *name, const struct iden
 static void set_up(void)
 {
     struct error error;
+    tls = tls_new(); /* first, or OpenSSL would keep its own allocator */
     issue(&authority, "authority", &authority, NULL, 9 * DAY);
     issue(&intermediate, "intermediate", &authority, NULL, 5 * DAY);
     issue(&stranger, "stranger", &stranger, "DNS:kubernetes", DAY);
     issue(&server, "common.name", &intermediate, "DNS:kubernetes,IP:192.0.2.1", DAY);
     issue(&expired, "expired", &intermediate, "DNS:kubernetes", -DAY);
     issue(&node, "node", &authority, "DNS:node", 2 * DAY);
-    tls = tls_new();
     ck_assert_msg(tls_set_authorities(tls, &intermediate.pem, &error), "%s", error.text);
     ck_assert_msg(tls_set_identity(tls, &node.pem, &node.pem, &error), "%s", error.text);
 }
@@ -74,7 +74,7 @@ static int accept_anyone(int good, X509_STORE_CTX *store)
 
 struct meeting {
     struct failure failure;
-    bool saw_certificate, saw_sni;
+    bool saw_certificate, saw_sni, lacked_memory;
 };
 
 /* After the handshake, the server says a word and hangs up with no close_notify. */
@@ -95,7 +95,9 @@ static void hear_out(struct tls_session *session, SSL *ssl, struct failure *fail
     buffer_clear(&heard);
 }
 
-static struct meeting meet(const struct identity *serving, struct tls_peer peer)
+/* The allocation of this number fails, in the client's answer to the server's first flight. */
+static struct meeting meet_short_of_memory(const struct identity *serving, struct tls_peer peer,
+                                           size_t allocation)
 {
     struct meeting meeting = {0};
     int fds[2];
@@ -107,19 +109,31 @@ static struct meeting meet(const struct identity *serving, struct tls_peer peer)
     SSL_set_fd(ssl, fds[1]);
 
     struct tls_session *session = tls_session_new(tls, fds[0], &peer);
-    enum progress progress = PROGRESS_PENDING;
-    for (short interest; progress == PROGRESS_PENDING; SSL_accept(ssl))
-        progress = tls_handshake(session, &interest, &meeting.failure);
+    short interest;
+    ck_assert(tls_handshake(session, &interest, &meeting.failure) == PROGRESS_PENDING);
+    SSL_accept(ssl);
+    fail_allocations(allocation, 1);
+    enum progress progress = tls_handshake(session, &interest, &meeting.failure);
+    meeting.lacked_memory = allow_allocations();
+    ck_assert(progress != PROGRESS_PENDING);
+    SSL_accept(ssl);
     meeting.saw_certificate = SSL_get0_peer_certificate(ssl) != NULL;
     meeting.saw_sni = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name) != NULL;
-    if (progress == PROGRESS_DONE)
+    if (progress == PROGRESS_DONE) {
+        tls_session_judge(session, &meeting.failure);
         hear_out(session, ssl, &meeting.failure);
+    }
     tls_session_free(session);
     SSL_free(ssl);
     SSL_CTX_free(context);
     close(fds[0]);
     close(fds[1]);
     return meeting;
+}
+
+static struct meeting meet(const struct identity *serving, struct tls_peer peer)
+{
+    return meet_short_of_memory(serving, peer, SIZE_MAX);
 }
 
 static struct tls_peer named(const char *name)
@@ -182,9 +196,30 @@ START_TEST(a_half_written_or_mismatched_file_leaves_the_old_credentials)
 }
 END_TEST
 
+START_TEST(want_of_memory_neither_blames_a_server_nor_hides_our_certificate)
+{
+    struct tls_peer peer = named("kubernetes");
+    struct meeting meeting;
+    size_t allocation = 0;
+    peer.client_name = "192.0.2.1";
+    set_up();
+    meet(&server, peer);
+    do {
+        meeting = meet_short_of_memory(&server, peer, allocation);
+        ck_assert_msg(meeting.failure.kind == FAILURE_LOCAL ||
+                          (meeting.failure.kind == FAILURE_NONE && !meeting.failure.certificate &&
+                           meeting.saw_certificate),
+                      "allocation %zu: %s", allocation, meeting.failure.error.text);
+        allocation += 3; /* there are thousands, and each step of the handshake makes several */
+    } while (meeting.lacked_memory);
+    ck_assert_uint_gt(allocation, 100);
+}
+END_TEST
+
 void tls_tests(TCase *tests)
 {
     tcase_add_test(tests, a_server_is_verified_by_name_or_ip_under_an_intermediate_alone);
     tcase_add_test(tests, our_certificate_never_reaches_an_unverified_server);
     tcase_add_test(tests, a_half_written_or_mismatched_file_leaves_the_old_credentials);
+    tcase_add_test(tests, want_of_memory_neither_blames_a_server_nor_hides_our_certificate);
 }

@@ -243,6 +243,7 @@ static bool take_error(struct server *server, const struct question *question,
         evidence->tracks[question->check].local_error = local;
         evidence->tracks[question->check].owed_since = 0;
     }
+    trust_unanswered(server, now);
     if (answer->outcome == OUTCOME_REFUSED)
         evidence_refused(server, answer->reason, now);
     else if (!evidence->refused)

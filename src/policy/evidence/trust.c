@@ -27,6 +27,14 @@ void trust_asked(struct server *server, const struct question *question)
     server->trust.looked_at = question->sent_at;
 }
 
+/* A kept connection has the old credentials, and would keep them until they expire. */
+void trust_unanswered(struct server *server, usec now)
+{
+    usec seen_anew_at = server->trust.seen_anew_at;
+    if (seen_anew_at && seen_anew_at < server->pool->checks_set_at)
+        look_again(server, now + server->pool->rules->standby_interval);
+}
+
 /* Each look costs a handshake, and a client that lacks the CA may try without end. */
 bool trust_doubted(struct server *server, usec now)
 {

@@ -8,6 +8,8 @@
 /* Forgets how to ask, and calls for a probe on a new connection. */
 void trust_reset(struct server *server, usec now);
 void trust_asked(struct server *server, const struct question *question);
+/* A request has not reached the server. */
+void trust_unanswered(struct server *server, usec now);
 /* A client has aborted its handshake. Returns whether the certificate is looked at now. */
 bool trust_doubted(struct server *server, usec now);
 /* Returns true if the fault may lie in how we asked, and the probe is repeated in another way. */

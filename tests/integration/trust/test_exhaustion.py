@@ -168,7 +168,8 @@ def test_allocations_that_fail_at_random_do_no_lasting_harm(faults, cluster, api
         assert faults.failed_allocations and not blames(apilb)
         faults.skip(60)  # files that could not be parsed wait for the next routine reading
         assert_recovers(apilb, cluster)
-        wait_for(lambda: pair[0].asked("/readyz")[-1].user == "system:node:renewed")
+        wait_for(lambda: pair[0].asked("/readyz")[-1].user == "system:node:renewed",
+                 "a probe with the renewed certificate")
         apilb.wait_listed("file", pair[0])
         assert not apilb.log_lines("dropping the learned")
 
