@@ -57,6 +57,7 @@ static bool parse_root(const json_t *root, struct saved_list *list, struct error
         struct former *former = &list->former[list->former_count++];
         former->delisted = json_number_of(item, "delisted", 0, LATEST_TIME, 0);
         former->other_ca = json_is_true(json_object_get(item, "other_ca"));
+        former->apart = json_is_true(json_object_get(item, "apart"));
         if (!parse_server(json_text_of(item, "address"), &former->address, error))
             return false;
     }
@@ -109,8 +110,11 @@ void saved_list_print(struct saved_list *list, struct buffer *out)
          each++) {
         json_t *former = json_pack("{ss sI}", "address", address_format(&each->address).text,
                                    "delisted", (json_int_t)each->delisted);
-        formers =
-            json_push(formers, each->other_ca ? with(former, "other_ca", json_true()) : former);
+        if (each->other_ca)
+            former = with(former, "other_ca", json_true());
+        if (each->apart)
+            former = with(former, "apart", json_true());
+        formers = json_push(formers, former);
     }
     json_t *root =
         json_pack("{si so so so so}", "version", SAVED_LIST_VERSION, "ca",

@@ -42,13 +42,15 @@ static bool should_move(const struct api_server *api, const struct pool *apiserv
 
 /* After a start, the servers that were saved are asked before any seed, which may have become
  * another cluster's. Returns one that is usable, or else one that may soon be. */
-static struct server *find_saved(struct pool *apiservers)
+static struct server *find_saved(struct pool *apiservers, usec now)
 {
     struct server *server, *best = NULL;
+    bool pass_is_due = apiservers->deadline <= now; /* so a verdict may lag behind an answer */
     POOL_FOREACH (server, apiservers) {
         const struct verdict *verdict = &server->verdict;
-        if (!(server->sources & SOURCE_BIT(SOURCE_SAVED)) ||
-            !(verdict->usable || (verdict->state == STATE_UNKNOWN && !state_is_settled(server))))
+        bool unjudged =
+            verdict->state == STATE_UNKNOWN && (pass_is_due || !state_is_settled(server));
+        if (!(server->sources & SOURCE_BIT(SOURCE_SAVED)) || !(verdict->usable || unjudged))
             continue;
         if (!best || verdict->usable > best->verdict.usable ||
             (verdict->usable == best->verdict.usable && server->affinity > best->affinity))
@@ -67,7 +69,7 @@ struct server *api_server_choose(struct api_server *api, struct pool *apiservers
         return NULL;
     if (current && server_is_usable(current) && !move)
         return current;
-    struct server *best = move || !apiservers->home.saved ? NULL : find_saved(apiservers);
+    struct server *best = move || !apiservers->home.saved ? NULL : find_saved(apiservers, now);
     if (!best)
         best = choice_api_server(apiservers, move ? current : NULL, now);
     /* A server with no verdict will soon have one. */

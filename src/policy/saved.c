@@ -38,7 +38,8 @@ void saved_list_update(struct saved_list *list, const struct address_set *listed
     list->former_count = kept;
     for (size_t i = 0; i < list->servers.count; i++)
         if (!address_set_has(listed, &list->servers.items[i]))
-            add_former(list, (struct former){list->servers.items[i], MAX(wall_now, 0), false});
+            add_former(list, (struct former){.address = list->servers.items[i],
+                                             .delisted = MAX(wall_now, 0)});
     for (size_t i = 0; i < list->former_count; i++)
         list->former[i].other_ca |=
             !authorities_overlap(&list->learned_as.authorities, &node->authorities);

@@ -9,6 +9,7 @@ struct former {
     struct address address;
     int64_t delisted; /* seconds since 1970 */
     bool other_ca;    /* it was learned under a CA that is not in `authorities` */
+    bool apart;       /* it lists other apiservers than the node's cluster does */
 };
 
 /* What tells a node's cluster from another. */

@@ -72,6 +72,12 @@ bool cluster_admit(const struct config *config, const struct routes *routes,
     return in_range && !routes_address_is_own(routes, address);
 }
 
+struct server *cluster_find(struct pool *pool, const struct config *config, struct address listed)
+{
+    listed.port = config->discovery_port ? config->discovery_port : listed.port;
+    return members_find(pool, &(struct member){.address = listed});
+}
+
 /* A copy of a cluster may list the original's servers, which must not be saved as its own. */
 static void pass_on(struct cluster *cluster, struct address_set *set)
 {
@@ -80,8 +86,7 @@ static void pass_on(struct cluster *cluster, struct address_set *set)
     if (source && !cluster->service->name)
         home_listed(source, set, cluster->discovery.began_at, clock_now());
     for (size_t i = 0; i < set->count; i++) {
-        const struct server *server =
-            members_find(cluster->pool, &(struct member){.address = set->items[i]});
+        const struct server *server = cluster_find(cluster->pool, cluster->config, set->items[i]);
         if (!server || !server->verdict.foreign_since)
             set->items[kept++] = set->items[i];
     }

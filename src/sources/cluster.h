@@ -23,5 +23,7 @@ void cluster_report(const struct cluster *cluster, struct pool_report *report);
 /* Applies `discovery-port` to an advertised apiserver, and returns whether it may be used. */
 bool cluster_admit(const struct config *config, const struct routes *routes,
                    struct address *address);
+/* The pool's server for an advertised apiserver, or NULL. */
+struct server *cluster_find(struct pool *pool, const struct config *config, struct address listed);
 
 #endif

@@ -77,6 +77,12 @@ static void publish(struct saved *saved, bool to_pool)
         if (to_pool)
             members_set(saved->pool, source, members, count, clock_now());
     }
+    for (size_t i = 0; i < saved->list.former_count; i++) {
+        const struct former *former = &saved->list.former[i];
+        struct server *server = cluster_find(saved->pool, saved->config, former->address);
+        if (server && former->apart)
+            home_recall_apart(server, clock_now());
+    }
     candidates_set(saved->candidates, &candidates);
 }
 
@@ -173,6 +179,11 @@ void saved_record(struct saved *saved, const struct address_set *listed)
     bool changed = saved->trust != TRUST_VERIFIED;
     size_t former_count = saved->list.former_count;
     saved_list_update(&saved->list, listed, &saved->node, clock_wall());
+    for (size_t i = 0; i < saved->list.former_count; i++) {
+        struct former *former = &saved->list.former[i];
+        const struct server *server = cluster_find(saved->pool, saved->config, former->address);
+        former->apart = server && server->allegiance.apart;
+    }
     saved->list.cluster = saved->pool->belonging.cluster;
     home_set(saved->pool, saved->list.cluster, false, clock_now());
     saved->list.learned_as.client = saved->node.client;

@@ -1,6 +1,8 @@
 /* Servers of another cluster that the node's CA verifies. */
 #include "lab.h"
+#include "policy/discovery.h"
 #include "policy/evidence/home.h"
+#include "policy/verdict/choice.h"
 
 #define OURS 1
 #define THEIRS 3
@@ -150,6 +152,68 @@ START_TEST(list_that_changed_between_two_reads_makes_no_stranger)
     ck_assert(!is_foreign('B'));
 }
 
+/* The node has saved A, of a copy, and has seen that B and C are the original's. */
+static void boot_in_a_copy(void)
+{
+    belong("ABC", OURS, 200);
+    list_of('B', "BC");
+    list_of('C', "BC");
+    pool_set_checks(bare.pool, true, true, bare.now);
+    home_set(bare.pool, OURS, false, bare.now);
+    bare_list(SOURCE_SAVED, "A");
+    bare_list(SOURCE_FORMER, "BC");
+    home_recall_apart(bare_server('B'), bare.now);
+    home_recall_apart(bare_server('C'), bare.now);
+    bare_run(0);
+}
+
+START_TEST(original_s_servers_are_strangers_from_the_start_after_a_reboot)
+{
+    boot_in_a_copy();
+    ck_assert(is_foreign('B') && is_foreign('C'));
+    list_of('C', "AC");
+    poll('A', "ABC");
+    ck_assert(is_foreign('B') && !is_foreign('C'));
+}
+
+START_TEST(node_whose_copy_is_gone_goes_to_the_original_and_stays)
+{
+    bare.answers['A'].outcome = _i ? OUTCOME_PASSED : OUTCOME_REFUSED;
+    boot_in_a_copy();
+    if (_i) {
+        poll('A', "ABC");
+        bare_turn('A', OUTCOME_REFUSED);
+    }
+    bare_run(29 * SECOND);
+    ck_assert(is_foreign('B') && is_foreign('C'));
+    bare_run(2 * SECOND);
+    ck_assert_uint_eq(pool_count_usable(bare.pool), 2);
+    poll('B', "BC");
+    ck_assert_uint_eq(pool_count_usable(bare.pool), 2);
+    poll('B', "BCD");
+    ck_assert(!is_foreign('B'));
+    ck_assert_pstr_eq(choice_why_avoided(bare_server('B'), bare.now), NULL);
+}
+
+START_TEST(discovery_waits_for_a_saved_server_whose_answer_is_not_judged_yet)
+{
+    struct api_server api = {0};
+    belong("AB", OURS, 200);
+    bare.deaf['B'] = true;
+    pool_set_checks(bare.pool, true, true, bare.now);
+    home_set(bare.pool, OURS, false, bare.now);
+    bare_list(SOURCE_SEED, "A");
+    bare_list(SOURCE_SAVED, "B");
+    for (enum check check = CHECK_READY; check <= CHECK_READ; check++) {
+        ck_assert_ptr_null(api_server_choose(&api, bare.pool, SECOND, bare.now));
+        evidence_answered(bare_server('B'), &(struct question){.check = check, .sent_at = bare.now},
+                          &bare.answers['B'], bare.now);
+    }
+    ck_assert_ptr_null(api_server_choose(&api, bare.pool, SECOND, bare.now));
+    bare_run(0);
+    ck_assert_ptr_eq(api_server_choose(&api, bare.pool, SECOND, bare.now), bare_server('B'));
+}
+
 TCase *stranger_tests(void)
 {
     TCase *tests = bare_case("strangers");
@@ -163,5 +227,8 @@ TCase *stranger_tests(void)
     tcase_add_test(tests, connection_that_reached_a_stranger_is_moved);
     tcase_add_test(tests, copy_that_lists_the_original_s_servers_does_not_lead_to_them);
     tcase_add_loop_test(tests, list_that_changed_between_two_reads_makes_no_stranger, 0, 2);
+    tcase_add_test(tests, original_s_servers_are_strangers_from_the_start_after_a_reboot);
+    tcase_add_loop_test(tests, node_whose_copy_is_gone_goes_to_the_original_and_stays, 0, 2);
+    tcase_add_test(tests, discovery_waits_for_a_saved_server_whose_answer_is_not_judged_yet);
     return tests;
 }

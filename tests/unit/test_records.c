@@ -91,7 +91,7 @@ static void random_state(uint64_t *random, struct saved_list *state)
     for (size_t i = 0; i < state->former_count; i++)
         state->former[i] =
             (struct former){random_address(random), (int64_t)random_below(random, 1ull << 34),
-                            random_below(random, 2)};
+                            random_below(random, 2), random_below(random, 2)};
     state->superseded = (int64_t)random_below(random, 3);
     state->learned_as.client = (uint32_t)random_below(random, 3);
 }
@@ -111,7 +111,8 @@ static void state_round_trip(uint64_t *random)
     for (size_t i = 0; i < state.former_count; i++)
         require(address_equal(&again.former[i].address, &state.former[i].address) &&
                 again.former[i].delisted == state.former[i].delisted &&
-                again.former[i].other_ca == state.former[i].other_ca);
+                again.former[i].other_ca == state.former[i].other_ca &&
+                again.former[i].apart == state.former[i].apart);
     require(again.superseded == state.superseded &&
             again.learned_as.client == state.learned_as.client);
 

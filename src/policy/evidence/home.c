@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#define UNKNOWN_LIST UINT64_MAX
+
 /* Ports are left out, since `discovery-port` may replace them. */
 static bool has_ip(const struct address_set *list, const struct address *address)
 {
@@ -28,10 +30,23 @@ void home_set(struct pool *pool, uint64_t cluster, bool rejoined, usec now)
     pool_wake(pool, now);
 }
 
+void home_recall_apart(struct server *server, usec now)
+{
+    struct home *home = &server->pool->home;
+    if (!home->saved || home->listed_at)
+        return;
+    home->cluster = home->saved;
+    server->allegiance.apart = true;
+    server->allegiance.list = UNKNOWN_LIST;
+    pool_wake(server->pool, now);
+}
+
 void home_listed(struct server *source, const struct address_set *list, usec sent_at, usec now)
 {
     struct home *home = &source->pool->home;
     home->list = hash_list(list);
+    source->allegiance.apart = false;
+    source->allegiance.differs_since = 0;
     home->cluster = source->allegiance.cluster;
     home->listed_at = sent_at;
     home->source = has_ip(list, &source->address) ? source->address : (struct address){0};

@@ -90,18 +90,31 @@ def test_node_that_is_reset_and_joined_to_the_rebuilt_cluster_goes_there(
     wait_for(lambda: landings() == {rebuilt.address})
 
 
-def test_restored_copy_does_not_lead_to_the_original(cluster, apilb):
-    seed, *original = cluster.up(3)
-    cluster.advertise(*original)
+@pytest.mark.parametrize("port", [6443, 30443], ids=["as-listed", "discovery-port"])
+def test_restored_copy_does_not_lead_to_the_original(cluster, apilb, port):
+    seed, *original = servers = [cluster.add(port=port) for _ in range(3)]
+    listed = [f"{server.host}:6443" for server in servers]
+    cluster.advertise(*listed[1:])
     copy = cluster.twin()
     copy.uid, copy.knows_the_node = cluster.uid, True
-    copy.advertise(seed, *original)
+    copy.advertise(*listed)
     move(seed, copy)
     for _ in range(2):
-        apilb.restart(server=seed)
+        apilb.restart(server=seed, discovery_port=None if port == 6443 else port)
         apilb.wait_state("untrusted", *original)
         assert landings() == {seed.address}
-        wait_for(lambda: json.loads(apilb.saved_list.read_text())["servers"] == [seed.address])
+        wait_for(lambda: json.loads(apilb.saved_list.read_text())["servers"] == listed[:1])
+
+    # After a power cut, the original is up before the copy.
+    apilb.stop()
+    seed.kill()
+    apilb.start()
+    apilb.wait_state("untrusted", *original)
+    with ThreadPoolExecutor() as pool:
+        landing = pool.submit(whoami)
+        holds(lambda: not landing.done(), 2)
+        seed.start()
+        assert landing.result() == seed.address
 
 
 @pytest.mark.parametrize("delisted", [True, False], ids=["delisted", "before-the-next-poll"])
