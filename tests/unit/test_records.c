@@ -38,19 +38,35 @@ START_TEST(version_1_of_the_saved_list_still_loads)
 }
 END_TEST
 
-START_TEST(the_fields_that_0_2_0_added_to_the_saved_list_load_and_print_the_same)
+/* The sample must also print as it was read. */
+static void load_whole(const char *sample, struct saved_list *list)
 {
-    struct buffer text = source_file("tests/samples/servers-v1-other-ca.json"), again = {0};
-    struct saved_list list = {0};
+    struct buffer text = source_file(sample), again = {0};
     struct error error;
-    ck_assert_msg(saved_list_parse(text.data, text.length, &list, &error), "%s", error.text);
-    ck_assert(list.former[0].other_ca && list.learned_as.client == 3735928559);
-    ck_assert_int_eq(list.superseded, 1798262400);
-    saved_list_print(&list, &again);
+    ck_assert_msg(saved_list_parse(text.data, text.length, list, &error), "%s", error.text);
+    saved_list_print(list, &again);
     ck_assert_str_eq(again.data, text.data);
-    saved_list_clear(&list);
     buffer_clear(&text);
     buffer_clear(&again);
+}
+
+START_TEST(the_fields_that_0_2_0_added_to_the_saved_list_load_and_print_the_same)
+{
+    struct saved_list list = {0};
+    load_whole("tests/samples/servers-v1-other-ca.json", &list);
+    ck_assert(list.former[0].other_ca && list.learned_as.client == 3735928559);
+    ck_assert_int_eq(list.superseded, 1798262400);
+    saved_list_clear(&list);
+}
+END_TEST
+
+START_TEST(the_fields_that_0_3_0_added_to_the_saved_list_load_and_print_the_same)
+{
+    struct saved_list list = {0};
+    load_whole("tests/samples/servers-v1-restored-copy.json", &list);
+    ck_assert(list.former[0].apart && !list.former[0].other_ca);
+    ck_assert(list.cluster == (UINT64_C(1) << 62) + 1);
+    saved_list_clear(&list);
 }
 END_TEST
 
@@ -309,6 +325,7 @@ void records_tests(TCase *tests)
 {
     tcase_add_test(tests, version_1_of_the_saved_list_still_loads);
     tcase_add_test(tests, the_fields_that_0_2_0_added_to_the_saved_list_load_and_print_the_same);
+    tcase_add_test(tests, the_fields_that_0_3_0_added_to_the_saved_list_load_and_print_the_same);
     tcase_add_test(tests, a_foreign_or_damaged_saved_list_is_refused_whole);
     tcase_add_test(tests, any_saved_list_loads_back_equal);
     tcase_add_test(tests, version_1_of_the_hand_over_record_still_loads);
